@@ -1,122 +1,164 @@
-// Adds conveniences to the job form, which also submits without JavaScript.
+// Keeps the job form in step with the server, which decides everything that the form shows. An empty
+// control follows its default, and one that holds a value is the user's. The form also submits
+// without JavaScript.
 
 const { root } = document.documentElement.dataset;
 const form = document.getElementById("job");
 const lead = document.getElementById("lead");
-let previews = 0;
+const fields = [...form.querySelectorAll(".field")];
+// Each part's HTML is kept as the server sent it, since other scripts add to some parts.
+const partsShown = {};
+// One update is under way at a time. Its answer is dropped if the form has changed meanwhile.
+let isUpdating = false;
+let isOutdated = false;
+let isSubmitting = false;
+// The fields show their defaults for these values.
+let shownFor;
 
 const inputsOf = (name) => [...form.querySelectorAll(`[name="${name}"]`)];
+const controlOf = (field) => field.querySelector("[name]");
+const jobValues = () => String(new URLSearchParams([...new FormData(form)].filter(([name]) => !/^(form_.*|name|tags|notes)$/.test(name))));
 
-function valueOf(control) {
-  return control.type === "checkbox" ? String(control.checked) : control.value.trim();
-}
-
-function hideIdleFields() {
-  for (const field of form.querySelectorAll("[data-when]")) {
-    const conditions = Object.entries(JSON.parse(field.dataset.when)).filter(([name]) => form.elements[name.replace("!", "")]);
-    const holds = (name, values) => values.map(String).includes(valueOf(form.elements[name]));
-    const applies = conditions.every(([name, values]) => (name[0] === "!" ? !holds(name.slice(1), values) : holds(name, values)));
-    field.classList.toggle("idle", !applies);
+function showDefaults(views) {
+  for (const field of fields) {
+    const control = controlOf(field);
+    const view = views[control.name];
+    control.dataset.default = view.default;
+    if (!control.options) control.placeholder = view.placeholder;
+    for (const option of control.options ?? []) {
+      if (option.value === "") option.textContent = view.placeholder;
+      // A disabled option would not be submitted, so the chosen one stays enabled.
+      option.disabled = view.disabled.includes(option.value) && !option.selected;
+    }
+    field.querySelector(".help").textContent = view.help;
+    field.classList.toggle("idle", !view.applies);
   }
 }
 
-function markChanges() {
-  for (const field of form.querySelectorAll("[data-usual]")) {
-    const value = valueOf(field.querySelector("[name]"));
-    const { usual } = field.dataset;
-    const same = value === "" || value === usual || (usual !== "" && Number(value) === Number(usual));
-    field.classList.toggle("changed", !same);
+function showNotes(field, { errors = [], warnings = [] }) {
+  const notes = (texts, className) => texts.map((textContent) => Object.assign(document.createElement("p"), { className, textContent }));
+  const help = field.querySelector(".help");
+  help.parentElement.replaceChildren(...notes(errors, "fault"), ...notes(warnings, "caution"), help);
+  controlOf(field).ariaInvalid = errors.length ? "true" : null;
+  if (errors.length) field.closest("details")?.setAttribute("open", "");
+}
+
+function markOwnValues() {
+  for (const field of fields) {
+    const { name } = controlOf(field);
+    field.classList.toggle("own", name !== "task" && inputsOf(name).some(({ value }) => value.trim()));
   }
   for (const badge of form.querySelectorAll(".changes")) {
-    const count = badge.closest("details").querySelectorAll(".changed:not(.idle)").length;
+    const count = badge.closest("details").querySelectorAll(".own:not(.idle)").length;
     badge.hidden = count === 0;
     badge.querySelector("b").textContent = count;
   }
-}
-
-// Updates the hidden input that holds each field's prefilled value, or null once the user has
-// edited the field.
-function remember(name, value) {
-  const memo = JSON.parse(form.elements.form_prefill.value);
-  if (memo[name] !== null) form.elements.form_prefill.value = JSON.stringify({ ...memo, [name]: value });
-}
-
-function offerMethodsForBits() {
-  const { quant_bits: bits, quant_method: method } = form.elements;
-  for (const option of method.options) {
-    option.disabled = bits.value !== "0" && !JSON.parse(option.dataset.bits).includes(Number(bits.value));
+  for (const chip of form.querySelectorAll("[data-fill]")) {
+    const inputs = inputsOf(chip.dataset.fill);
+    const own = inputs.map(({ value }) => value.trim()).filter(Boolean);
+    chip.setAttribute("aria-pressed", (own.length ? own : [inputs[0].dataset.default]).includes(chip.value));
   }
-  if (!method.selectedOptions[0].disabled) return;
-  method.value = [...method.options].find((option) => !option.disabled).value;
-  remember(method.name, method.value);
 }
 
-// Asks the server for the defaults of the untouched fields under the current choices, and for the
-// schedule's plot.
-async function preview() {
-  const turn = ++previews;
+// Keeps the controls' values in the history entry. A browser would not restore the inputs that a script
+// has added, and would ask to submit again a page that a button has led to.
+function remember() {
+  const controls = [...form.querySelectorAll("[name]:not(button, [type=hidden])")];
+  const state = Object.fromEntries(controls.map(({ name }) => [name, inputsOf(name).map(({ value }) => value)]));
+  try {
+    history.replaceState(state, "", /\/(new|clone)$/.test(location.pathname) ? null : `${root}/jobs/new`);
+  } catch {
+    // Safari refuses frequent calls. A later one keeps the same values.
+  }
+}
+
+// Records the choices that the other values have been brought in line with, and tells the other scripts.
+function settle() {
+  const { task, hub, quant_bits: bits, form_before: before } = form.elements;
+  before.value = JSON.stringify({ task: task.value, hub: hub.value, quant_bits: bits.value });
+  remember();
+  markOwnValues();
+  form.removeAttribute("aria-busy");
+  form.dispatchEvent(new CustomEvent("refreshed", { detail: jobValues() }));
+}
+
+async function update() {
+  isOutdated = false;
   const body = new URLSearchParams(new FormData(form));
   const reply = await fetch(`${root}/jobs/preview?lang=${document.documentElement.lang}`, { method: "POST", body });
-  const { values, usual, memo, lead: text, plot, snippets } = await reply.json();
-  if (turn !== previews || !reply.ok) return;
-  for (const field of form.querySelectorAll(".field")) {
-    const control = field.querySelector("[name]");
-    const { name } = control;
-    if (control.type === "checkbox" || body.getAll(name).length > 1) continue;
-    if (values[name] !== body.get(name) && control.value === body.get(name)) control.value = values[name];
-    if ("usual" in field.dataset) field.dataset.usual = usual[name] ?? "";
+  const answer = await reply.json();
+  if (isOutdated) return update();
+  if (isSubmitting) return;
+  for (const [name, value] of Object.entries(answer.follow_ups)) form.elements[name].value = value ?? "";
+  if (jobValues() !== shownFor) {
+    shownFor = jobValues();
+    showDefaults(answer.fields);
+    Object.assign(document.getElementById("follow-ups"), { textContent: answer.follow_up_notice ?? "", hidden: !answer.follow_up_notice });
   }
-  form.elements.form_prefill.value = memo;
-  lead.textContent = text;
-  document.getElementById("plot").innerHTML = plot;
-  document.getElementById("snippets").innerHTML = snippets;
-  redraw();
-  form.dispatchEvent(new Event("refreshed"));
+  for (const part of form.querySelectorAll("[data-part]")) {
+    const html = answer[part.dataset.part];
+    if (html !== partsShown[part.dataset.part]) part.innerHTML = partsShown[part.dataset.part] = html;
+  }
+  settle();
 }
 
 function refresh() {
-  redraw();
+  markOwnValues();
+  form.setAttribute("aria-busy", true);
+  isOutdated = true;
+  if (isUpdating) return;
+  isUpdating = true;
   // A failure does no harm, because submitting the form makes the same changes.
-  preview().catch(() => {});
+  update().catch(() => form.removeAttribute("aria-busy")).finally(() => (isUpdating = false));
 }
 
-function redraw() {
-  hideIdleFields();
-  markChanges();
-  for (const chip of form.querySelectorAll("[data-fill]")) {
-    chip.setAttribute("aria-pressed", inputsOf(chip.dataset.fill).some(({ value }) => value === chip.value));
-  }
+// Removes what was said of the earlier values. The next check brings back whatever still holds.
+function edited(control) {
+  const field = control.closest(".field");
+  if (!field) return;
+  showNotes(field, {});
+  isSubmitting = false;
+  for (const notice of form.querySelectorAll(":scope > .notice.error, #question, #billing")) notice.remove();
+  form.dispatchEvent(new Event("edited"));
+  refresh();
 }
 
-// Puts a value into a repeatable field's first empty input, or into a new one.
+function addInput(name) {
+  const inputs = inputsOf(name);
+  const input = inputs[0].cloneNode();
+  for (const attribute of ["id", "placeholder", "aria-invalid"]) input.removeAttribute(attribute);
+  input.setAttribute("aria-label", inputs[0].labels[0].textContent);
+  inputs.at(-1).after(input);
+  return input;
+}
+
+// Adds a value to a repeatable field. Its default, if it has one, stays as the first value.
 function add(name, value) {
   const inputs = inputsOf(name);
-  let input = inputs.find((own) => own.value.trim() === "");
-  if (!input) {
-    input = inputs[0].cloneNode();
-    input.removeAttribute("id");
-    input.setAttribute("aria-label", inputs[0].labels[0].textContent);
-    inputs.at(-1).after(input);
-  }
+  if (inputs.every((own) => !own.value.trim())) inputs[0].value = inputs[0].dataset.default;
+  const input = inputs.find((own) => !own.value.trim()) ?? addInput(name);
   input.value = value;
   if (!value) input.focus();
-  remember(name, null);
-  refresh();
+  edited(input);
 }
 
 function fill(name, value) {
   const inputs = inputsOf(name);
   if (inputs.length > 1) return add(name, value);
   inputs[0].value = value;
-  refresh();
+  edited(inputs[0]);
 }
 
-form.elements.quant_bits.addEventListener("change", offerMethodsForBits);
-form.addEventListener("input", ({ target }) => {
-  if (target.name) remember(target.name, null);
-  refresh();
+form.addEventListener("input", ({ target }) => edited(target));
+// A text input's notes must stay when it loses the focus, so only a drop-down's change is an edit.
+form.addEventListener("change", ({ target }) => (target.options ? edited(target) : target.closest(".field") && refresh()));
+form.addEventListener("checked", ({ detail: { values, views } }) => {
+  if (values !== jobValues()) return;
+  shownFor = values;
+  showDefaults(views);
+  for (const field of fields) showNotes(field, views[controlOf(field).name]);
+  markOwnValues();
 });
-form.addEventListener("change", refresh);
 form.addEventListener("click", ({ target }) => {
   const chip = target.closest("[data-fill]");
   if (chip) fill(chip.dataset.fill, chip.value);
@@ -150,10 +192,26 @@ document.getElementById("preset-name").addEventListener("keydown", (event) => {
 });
 
 form.addEventListener("submit", ({ submitter }) => {
-  previews++;
-  if (!submitter?.classList.contains("language")) lead.textContent = lead.dataset.busy;
+  isSubmitting = true;
+  remember();
+  if (!submitter?.classList.contains("language")) lead.textContent = partsShown.lead = lead.dataset.busy;
 });
 
-// `pageshow` also fires after going back, when the browser has restored the old values.
-addEventListener("pageshow", refresh);
+const isAsRendered = (control) => (control.options ? control.selectedIndex === Math.max(0, [...control.options].findIndex((option) => option.defaultSelected)) : control.value === control.defaultValue);
+
+// After going back, `pageshow` comes once the browser has restored what it will.
+addEventListener("pageshow", ({ persisted }) => {
+  const returns = performance.getEntriesByType("navigation")[0]?.type !== "navigate";
+  for (const [name, values] of Object.entries((returns && history.state) || {}).filter(([name]) => inputsOf(name).length)) {
+    values.forEach((value, at) => ((inputsOf(name)[at] ?? addInput(name)).value = value));
+  }
+  form.elements.form_before.value = "";
+  isSubmitting = false;
+  if (persisted || ![...form.querySelectorAll(".field [name]")].every(isAsRendered)) {
+    form.dispatchEvent(new Event("edited"));
+    return refresh();
+  }
+  shownFor = jobValues();
+  settle();
+});
 form.querySelector("[aria-invalid]")?.focus();

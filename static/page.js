@@ -1,10 +1,23 @@
-// Handles what any page may have: confirmation prompts, inputs that submit their form on change,
-// and copy buttons.
+// Handles what any page may have: confirmation prompts, double clicks, inputs that submit their form
+// on change, and copy buttons.
 
 document.addEventListener("click", (event) => {
   const question = event.target.dataset.confirm;
   if (question && !confirm(question)) event.preventDefault();
 });
+
+// A second request would cancel the first one's answer, and then be refused because the first has worked.
+// The wait ends after a while, in case the user has stopped the page from loading.
+const PATIENCE_MS = 30_000;
+let pending;
+document.addEventListener("submit", (event) => {
+  const { target: form, submitter } = event;
+  if (event.defaultPrevented || form.method !== "post") return;
+  const request = JSON.stringify([submitter?.formAction, [...new FormData(form, submitter)]]);
+  if (pending?.request === request && event.timeStamp < pending.until) event.preventDefault();
+  else pending = { request, until: event.timeStamp + PATIENCE_MS };
+});
+addEventListener("pageshow", () => (pending = null));
 
 document.addEventListener("change", ({ target }) => "submits" in target.dataset && target.form.requestSubmit());
 

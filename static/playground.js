@@ -13,7 +13,7 @@ let chosen = Promise.resolve([]);
 const SURE = 0.5;
 let stopper;
 
-// Calls `hear` with each server-sent event: `note`, `waiting`, `text`, `result` or `error`.
+// Calls `hear` with each server-sent event: `note`, `warning`, `waiting`, `text`, `result` or `error`.
 async function ask(question, hear) {
   const signal = stopper.signal;
   try {
@@ -43,7 +43,8 @@ function shortfall(result) {
 async function answer(box, question) {
   const [output, remark] = [box.querySelector("p"), box.querySelector("small")];
   let whole;
-  await ask(question, ({ note, waiting, text, result, error }) => {
+  await ask(question, ({ note, warning, waiting, text, result, error }) => {
+    if (warning) return box.append(Object.assign(document.createElement("div"), { className: "caution", textContent: warning }));
     if (note) status.textContent = note;
     if (text) output.textContent += text;
     if (!note) remark.textContent = waiting ?? error ?? shortfall(result);

@@ -4,11 +4,12 @@ const { root } = document.documentElement.dataset;
 const form = document.getElementById("job");
 const section = document.getElementById("suggestions");
 const PAUSE_MS = 250;
-let timer, asking, marked;
+let timer, asking, marked, latest;
 
 const settings = () => String(new URLSearchParams([...new FormData(form)].filter(([name]) => !/^(form_.*|name|tags|notes|model)$/.test(name))));
 
 function show({ note, marks }) {
+  latest = { note, marks };
   document.getElementById("suggestions-note").textContent = note;
   for (const chip of section.querySelectorAll("[data-fill]")) {
     const { fit = "", text = "", title = "" } = marks[chip.value] ?? {};
@@ -35,7 +36,8 @@ async function ask() {
 }
 
 form.addEventListener("refreshed", () => {
-  if (settings() === marked) return;
+  // An update may have replaced the buttons.
+  if (settings() === marked) return section.ariaBusy || show(latest);
   marked = settings();
   asking?.abort();
   clearTimeout(timer);

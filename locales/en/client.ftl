@@ -1,8 +1,8 @@
 client-server-said = { $text }
-client-bad-url = “{ $url }” is not a server's URL. Give one such as http://127.0.0.1:7860 in --server or NIBBLE_URL.
-client-unreachable = No Nibble server answers at { $url } ({ $detail }). Start one with nibble serve, or correct --server or NIBBLE_URL.
-client-needs-token = The server needs a valid API token. Make one on your account's page, and put it into NIBBLE_TOKEN.
-client-retrying = The server has stopped answering. This command keeps trying for { $seconds } seconds.
+client-bad-url = “{ $url }” is not a valid server URL. Give one such as http://127.0.0.1:7860 in --server or NIBBLE_URL.
+client-unreachable = No Nibble server responds at { $url } ({ $detail }). Start one with nibble serve, or correct --server or NIBBLE_URL.
+client-needs-token = The server needs a valid API token. Create one on your account page, and set NIBBLE_TOKEN to it.
+client-retrying = The server has stopped responding. This command keeps trying for { $seconds } seconds.
 client-uploading = Uploading { $path }
 client-job-failed = Job { $job } has failed: { $reason }
 client-job-stopped = Job { $job } was stopped. Continue it with: nibble resume { $job }

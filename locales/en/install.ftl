@@ -1,3 +1,3 @@
 ## Installing, and moving a data folder
 
-serve-folder-moved = This data folder was at { $path }. Its jobs and presets now name their uploads and runs by the new path.
+serve-folder-moved = This data folder was moved from { $path }. The paths to uploads and runs in its jobs and presets have been updated.

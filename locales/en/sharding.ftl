@@ -1,3 +1,3 @@
-sharding-not-for-slb = slb needs the whole model in each process. Set sharding to none, or quant_method to qat.
-offload-on-cpu = On the CPU, activations are in host memory already, so offload saves no more memory than on does.
-resume-step-rows-changed = Each step of this run took { $then } rows, and with num_processes at { $count } it would take { $now }. Set train_batch_size and gradient_accumulate_step so that their product, multiplied by num_processes, is { $then }. With split_batches, their product alone must be { $then }.
+sharding-not-for-slb = slb needs the whole model in each process. Set { FIELD("sharding") } to { CHOICE("sharding", "none") }, or { FIELD("quant_method") } to { CHOICE("quant_method", "qat") }.
+offload-on-cpu = On the CPU, activations are already in main memory, so { CHOICE("gradient_checkpointing", "offload") } saves no more memory than { CHOICE("gradient_checkpointing", "on") }.
+resume-step-rows-changed = This run's global batch size was { $then } rows, and with { FIELD("num_processes") } at { $count } it would be { $now }. Adjust the settings so that { FIELD("train_batch_size") } × { FIELD("gradient_accumulate_step") } × { FIELD("num_processes") } is { $then }. With { FIELD("split_batches") } on, the product of the first two alone must be { $then }.

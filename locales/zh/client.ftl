@@ -1,8 +1,8 @@
 client-server-said = { $text }
-client-bad-url = “{ $url }”不是有效的服务地址。请在 --server 或 NIBBLE_URL 中填写形如 http://127.0.0.1:7860 的地址。
-client-unreachable = { $url } 上没有 Nibble 服务响应（{ $detail }）。请用 nibble serve 启动服务，或修改 --server、NIBBLE_URL。
-client-needs-token = 该服务需要有效的 API 令牌。请在账户页面创建令牌，并设置到 NIBBLE_TOKEN。
-client-retrying = 服务没有响应，本命令会继续重试 { $seconds } 秒。
+client-bad-url = “{ $url }”不是有效的服务器地址。请在 --server 或 NIBBLE_URL 中填写形如 http://127.0.0.1:7860 的地址。
+client-unreachable = { $url } 上没有 Nibble 服务器响应（{ $detail }）。请用 nibble serve 启动服务器，或修改 --server、NIBBLE_URL。
+client-needs-token = 该服务器需要有效的 API 令牌。请在账号页面创建令牌，并设置到 NIBBLE_TOKEN。
+client-retrying = 服务器没有响应，本命令会继续重试 { $seconds } 秒。
 client-uploading = 正在上传 { $path }
 client-job-failed = 任务 { $job } 失败：{ $reason }
 client-job-stopped = 任务 { $job } 已停止。继续训练请运行：nibble resume { $job }

@@ -9,7 +9,7 @@ use super::{LinearWeight, TensorFile};
 use crate::io::files::unreadable;
 use crate::msg;
 use crate::params::{Tuner, Tuning, names_module};
-use crate::util::i18n::{Message, list};
+use crate::util::i18n::Message;
 
 pub const ADAPTER_WEIGHTS: &str = "adapter_model.safetensors";
 const ADAPTER_CONFIG: &str = "adapter_config.json";
@@ -151,12 +151,12 @@ impl Adapter {
         let needed: Vec<_> = settings
             .iter()
             .filter(|(_, agrees, _)| !agrees)
-            .map(|(name, _, value)| format!("{name}={value}"))
+            .map(|(name, _, value)| msg!("setting", name = *name, value = value.to_string()))
             .collect();
         if needed.is_empty() {
             Ok(())
         } else {
-            Err(msg!("adapter-settings-differ", needed = list(needed)))
+            Err(msg!("adapter-settings-differ", needed = needed))
         }
     }
 }

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::{Field, Params, fields, plain};
 use crate::msg;
-use crate::util::i18n::{Message, list};
+use crate::util::i18n::Message;
 
 /// These divide the rows of a step among processes and batches.
 const STEP_LAYOUT: [&str; 4] =
@@ -23,7 +23,7 @@ impl Params {
         });
         let [now, then] = [self, earlier].map(|params| params.rows_per_step(usize::MAX));
         if !changes.is_empty() {
-            Err(msg!("resume-settings-changed", changes = list(changes)))
+            Err(msg!("resume-settings-changed", changes = changes))
         } else if now != then {
             Err(msg!(
                 "resume-step-rows-changed",
@@ -48,8 +48,8 @@ impl Params {
         fields().iter().filter(differs).collect()
     }
 
-    /// Returns `name: old → new` for each of the chosen parameters that differs and has an effect.
-    pub fn differences(&self, earlier: &Params, chosen: impl Fn(&Field) -> bool) -> Vec<String> {
+    /// Words the old and the new value of each of the chosen parameters that differs and has an effect.
+    pub fn differences(&self, earlier: &Params, chosen: impl Fn(&Field) -> bool) -> Vec<Message> {
         let (old, new) = (earlier.values(), self.values());
         let show = |value: &Value| {
             if value.is_null() {
@@ -64,7 +64,8 @@ impl Params {
                 chosen(field) && field.applies(&new) && old[&field.name] != new[&field.name]
             })
             .map(|field| {
-                format!("{}: {} → {}", field.name, show(&old[&field.name]), show(&new[&field.name]))
+                let name = &field.name;
+                msg!("setting-change", name = name, old = show(&old[name]), new = show(&new[name]))
             })
             .collect()
     }

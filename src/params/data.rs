@@ -45,6 +45,7 @@ group! {
         valid_path: Option<DataPaths> = None,
         #[schemars(range(min = 0), extend("exclusiveMaximum" = 1))]
         valid_ratio: f64 = 0.05,
+        split_seed: Option<u32> = None,
         #[schemars(length(max = 200))]
         train_split: String = "train".to_owned(),
         #[schemars(length(max = 200))]

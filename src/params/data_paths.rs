@@ -7,7 +7,7 @@ use super::{Params, Values, field};
 use crate::io::allowed_paths::admit;
 use crate::io::files::absolute;
 use crate::msg;
-use crate::util::i18n::{Message, excerpt, list};
+use crate::util::i18n::{Message, excerpt, list, out_of_range};
 
 /// A source is repeated up to this many rows.
 const MAX_ROWS: u32 = 10_000_000;
@@ -118,10 +118,9 @@ impl<'a> DataSource<'a> {
         let mut changes = Values::new();
         let mut rows = None;
         for (name, value) in form_urlencoded::parse(self.options.unwrap_or_default().as_bytes()) {
-            if let (Ok(count), "") = (name.parse::<i128>(), &*value) {
-                let range = format!("[1, {MAX_ROWS}]");
+            if let (Some(count), "") = (super::parse_number::<i128>(&name), &*value) {
                 let count = Some(count).filter(|count| (1..=MAX_ROWS.into()).contains(count));
-                let outside = || msg!("value-out-of-range", value = &*name, range = range);
+                let outside = || out_of_range(&name, 1.0..=MAX_ROWS as f64);
                 rows = Some(count.ok_or_else(outside)? as usize);
                 continue;
             }

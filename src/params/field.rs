@@ -1,15 +1,16 @@
 //! Reads a parameter's declaration back from its JSON Schema, and validates values against it.
 
 use std::collections::BTreeMap;
+use std::ops::{Bound, RangeBounds};
 
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::Values;
+use super::{Modality, Task, Values};
 use crate::msg;
-use crate::util::i18n::{Lang, Message, excerpt, list};
+use crate::util::i18n::{Lang, Message, excerpt, list, out_of_range};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum FieldKind {
@@ -80,6 +81,19 @@ const UNUSED_BY_TREES: &str = "shuffle drop_last num_workers train_batch_size \
     mixed_precision valid_batch_size tuner device use_cpu num_processes split_batches";
 
 const MAX_REPEATS: usize = 64;
+const LARGEST_INTEGER: f64 = u32::MAX as f64;
+
+/// Parses a number. It may have the full-width digits and signs that a Chinese input method types.
+pub fn parse_number<N: std::str::FromStr>(typed: &str) -> Option<N> {
+    let to_ascii = |c: char| match c {
+        '！'..='～' => {
+            char::from_u32(u32::from(c) - u32::from('！') + u32::from('!')).unwrap_or(c)
+        }
+        '。' => '.',
+        _ => c,
+    };
+    String::from_iter(typed.trim().chars().map(to_ascii)).parse().ok()
+}
 
 /// Returns a value as a person would type it.
 pub fn plain(value: &Value) -> String {
@@ -111,7 +125,7 @@ impl Field {
             _ => FieldKind::Text,
         };
         if kind == FieldKind::Integer {
-            field.maximum.get_or_insert(f64::from(u32::MAX));
+            field.maximum.get_or_insert(LARGEST_INTEGER);
         }
         if group == "ema" || UNUSED_BY_TREES.split_whitespace().any(|idle| idle == name) {
             field.unless.insert("model".into(), vec![super::TREES.into()]);
@@ -133,6 +147,19 @@ impl Field {
         lang.attribute(&format!("param-{}", self.name), attribute)
     }
 
+    /// Returns the `help` or `absent` attribute that is written for the task, else the one for its
+    /// modality, else the general one.
+    pub fn wording_for(&self, task: Task, lang: Lang, attribute: &str) -> Option<String> {
+        let modality = match task.spec().modality {
+            Modality::Text => "text",
+            Modality::Image => "image",
+            Modality::Table => "table",
+        };
+        let names =
+            [format!("{attribute}-{task}"), format!("{attribute}-{modality}"), attribute.into()];
+        names.iter().find_map(|name| self.wording(lang, name))
+    }
+
     pub fn applies(&self, job: &Values) -> bool {
         let holds = |(name, values): (&String, &Vec<Value>)| {
             job.get(name).is_some_and(|value| values.contains(value))
@@ -149,29 +176,41 @@ impl Field {
         !self.scripts_only
     }
 
-    /// Returns the condition under which the parameter applies, such as `quant_bits = 4`.
-    pub fn condition(&self) -> String {
-        let alternatives =
-            |values: &[Value]| values.iter().map(plain).collect::<Vec<_>>().join(" / ");
-        let terms = self
-            .when
-            .iter()
-            .map(|term| (term, "="))
-            .chain(self.unless.iter().map(|term| (term, "≠")));
-        list(terms.map(|((name, values), sign)| format!("{name} {sign} {}", alternatives(values))))
+    /// Returns the conditions under which the parameter applies, such as `quant_bits = 4`.
+    pub fn conditions(&self) -> Vec<Message> {
+        let condition = |key: &str, name: &String, values: &[Value]| {
+            let choice = |value: &Value| msg!("choice", name = name, value = plain(value));
+            let any = values
+                .iter()
+                .map(choice)
+                .reduce(|first, second| msg!("either", first = first, second = second));
+            any.map(|values| msg!(key, name = name, values = values))
+        };
+        let when = self.when.iter().map(|(name, values)| condition("condition-is", name, values));
+        let unless =
+            self.unless.iter().map(|(name, values)| condition("condition-is-not", name, values));
+        when.chain(unless).flatten().collect()
     }
 
-    /// Returns the allowed numbers as an interval, such as `[0, 1)`.
-    pub fn range(&self) -> Option<String> {
-        let low = self
-            .minimum
-            .map(|low| format!("[{low}"))
-            .or(self.exclusive_minimum.map(|low| format!("({low}")))?;
-        let high = self
-            .maximum
-            .map(|high| format!("{high}]"))
-            .or(self.exclusive_maximum.map(|high| format!("{high})")));
-        Some(format!("{low}, {}", high.as_deref().unwrap_or("∞)")))
+    /// Returns the bounds that the parameter declares for its numbers.
+    pub fn bounds(&self) -> (Bound<f64>, Bound<f64>) {
+        let bound = |included: Option<f64>, excluded: Option<f64>| {
+            included
+                .map(Bound::Included)
+                .or(excluded.map(Bound::Excluded))
+                .unwrap_or(Bound::Unbounded)
+        };
+        let maximum = self.maximum.filter(|&high| high != LARGEST_INTEGER);
+        (bound(self.minimum, self.exclusive_minimum), bound(maximum, self.exclusive_maximum))
+    }
+
+    /// Returns a value as a page shows it: in its words if it has any, and otherwise as it is typed.
+    pub fn words(&self, value: &Value, lang: Lang) -> String {
+        let has_words = self.kind == FieldKind::Bool || !self.choices.is_empty();
+        let items = if self.is_repeatable { Field::items(value) } else { vec![value.clone()] };
+        let words =
+            |text: String| lang.choice(&self.name, &text).filter(|_| has_words).unwrap_or(text);
+        list(items.iter().map(plain).map(words))
     }
 
     /// Converts a value from JSON, a form or a flag to this field's type. Null means that none was
@@ -241,8 +280,9 @@ impl Field {
             let choices = list(self.choices.iter().map(plain));
             return Err(msg!("value-not-a-choice", value = excerpt(text), choices = choices));
         }
+        // A line break counts once, although a browser sends it as two characters.
         match self.max_length {
-            Some(limit) if text.chars().count() > limit => {
+            Some(limit) if typed.trim().chars().count() > limit => {
                 Err(msg!("value-too-long", limit = limit))
             }
             _ => Ok(value),
@@ -254,21 +294,17 @@ impl Field {
     }
 
     fn read_number(&self, text: &str) -> Result<Value, Message> {
-        let number = text.parse::<f64>().ok().filter(|number| number.is_finite());
+        let number = parse_number::<f64>(text).filter(|number| number.is_finite());
         let number = number.ok_or_else(|| msg!("value-not-number", value = excerpt(text)))?;
         if self.kind == FieldKind::Integer && number.fract() != 0.0 {
             return Err(msg!("value-not-whole", value = excerpt(text)));
         }
-        let outside = self.minimum.is_some_and(|low| number < low)
-            || self.maximum.is_some_and(|high| number > high)
-            || self.exclusive_minimum.is_some_and(|low| number <= low)
-            || self.exclusive_maximum.is_some_and(|high| number >= high);
-        if outside && self.choices.is_empty() {
-            return Err(msg!(
-                "value-out-of-range",
-                value = excerpt(text),
-                range = self.range().unwrap_or_default()
-            ));
+        if self.choices.is_empty() && !self.bounds().contains(&number) {
+            return Err(out_of_range(text, self.bounds()));
+        }
+        if let Some(largest) = self.maximum.filter(|&high| self.choices.is_empty() && number > high)
+        {
+            return Err(out_of_range(text, ..=largest));
         }
         Ok(if self.kind == FieldKind::Integer {
             Value::from(number as i64)

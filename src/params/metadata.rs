@@ -37,9 +37,9 @@ impl JobMetadata {
 
     /// Returns the distinct tags, in the order given.
     pub fn tags(&self) -> Vec<&str> {
-        let mut tags = Vec::new();
+        let mut tags = Vec::<&str>::new();
         for tag in entries(self.tags.as_deref().unwrap_or_default()) {
-            if !tags.contains(&tag) {
+            if tags.iter().all(|known| known.to_lowercase() != tag.to_lowercase()) {
                 tags.push(tag);
             }
         }

@@ -81,6 +81,7 @@ use serde_json::{Map, Value};
 
 use crate::msg;
 use crate::util::error::{AtField, FieldError};
+use crate::util::i18n::Message;
 
 pub use data::{Augment, Data, ReaderVersion, Split, Truncation};
 pub use data_paths::{DataPaths, DataSource, last_component};
@@ -90,7 +91,7 @@ pub use distillation::Distillation;
 pub use ema::Ema;
 pub use evaluation::{Evaluation, ReplyMetric};
 pub use export_format::ExportFormat;
-pub use field::{Field, FieldKind, plain};
+pub use field::{Field, FieldKind, parse_number, plain};
 pub use gguf_type::GgufType;
 pub use grpo::{Grpo, GrpoLoss};
 pub use job::{Backend, Job, MLP, TREES};
@@ -159,9 +160,14 @@ pub fn form_field(name: &str) -> Option<&'static Field> {
     field(name).or_else(|| JobMetadata::fields().iter().find(|field| field.name == name))
 }
 
+/// Words a parameter with its value, as in `quant_bits = 8`.
+pub fn setting(name: &str, value: &Value) -> Message {
+    msg!("setting", name = name, value = plain(value))
+}
+
 /// Returns the entries of a comma-separated parameter.
 pub fn entries(list: &str) -> impl Iterator<Item = &str> {
-    list.split([',', '，', ' ']).filter(|entry| !entry.is_empty())
+    list.split([',', '，', '、', ' ', '\u{3000}']).filter(|entry| !entry.is_empty())
 }
 
 /// Returns whether an entry of a module list, such as `q_proj`, names the linear layer at `path`,
@@ -294,6 +300,11 @@ impl Params {
             return Err(msg!("early-stopping-needs-validation")).at("early_stopping_patience");
         }
         Ok(())
+    }
+
+    /// Returns the seed that chooses which rows are held out or sampled.
+    pub fn split_seed(&self) -> u32 {
+        self.data.split_seed.unwrap_or(self.job.seed)
     }
 
     /// Returns how many of these rows are held out for validation. One is always left to train on.

@@ -7,7 +7,6 @@ use super::defaults::Rules;
 use super::{Ema, GgufType, Params, QuantFormat, QuantMethod, Recipe, Task, Training};
 use crate::msg;
 use crate::util::error::Diagnostics;
-use crate::util::i18n::list;
 
 /// These methods train a language model on the grid of the file that is shipped.
 pub(super) const SHIPPING: &[QuantMethod] = &[QuantMethod::Qat, QuantMethod::Slb];
@@ -64,7 +63,10 @@ pub(super) fn check(params: &Params, diagnostics: &mut Diagnostics) {
         diagnostics.error("quant_gguf_type", msg!("gguf-type-width", bits = bits));
     }
     if params.calibrated_format().is_some() && !params.job.task.is_text_causal() {
-        let tasks = list(Task::ALL.iter().filter(|task| task.is_text_causal()));
+        let tasks = Task::ALL.iter().filter(|task| task.is_text_causal());
+        let tasks = Vec::from_iter(
+            tasks.map(|task| msg!("choice", name = "task", value = task.to_string())),
+        );
         let method = settings.quant_method.map(|method| method.to_string()).unwrap_or_default();
         diagnostics.error("quant_method", msg!("quant-needs-task", method = method, tasks = tasks));
     }

@@ -126,11 +126,17 @@ impl Quantization {
     }
 }
 
-/// Refuses `stored` for the models that never come quantized. A text model is checked once it is open.
+/// Refuses `stored` for the models that never come quantized, where a text model is checked once it
+/// is open. It also warns of a width at which rounding without calibration ruins a text model.
 pub(super) fn check(params: &Params, diagnostics: &mut Diagnostics) {
     let is_stored = params.quantization.quant_method == Some(QuantMethod::Stored);
     if is_stored && !params.job.task.reads_tokens() {
         diagnostics.error("quant_method", msg!("quant-not-stored"));
+    }
+    let Quantization { quant_bits, quant_method, .. } = params.quantization;
+    let only_rounds = matches!(quant_method, Some(QuantMethod::Hqq | QuantMethod::Quanto));
+    if only_rounds && (1..=2).contains(&quant_bits) && params.job.task.reads_tokens() {
+        diagnostics.warn("quant_bits", msg!("quant-too-few-bits", bits = u32::from(quant_bits)));
     }
 }
 

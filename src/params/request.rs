@@ -176,7 +176,7 @@ impl Request {
         for field in chosen.into_iter().filter(|field| !field.applies(&resolved)) {
             diagnostics.warn(
                 &field.name,
-                msg!("param-no-effect", name = &field.name, condition = field.condition()),
+                msg!("param-no-effect", name = &field.name, condition = field.conditions()),
             );
         }
         // These two would otherwise take effect where the warning above says that they have none.

@@ -34,7 +34,7 @@ pub struct EvalRequest {
     /// Scores only the first rows of each set
     #[arg(long, alias = "max_rows", value_parser = clap::value_parser!(u32).range(1..))]
     pub max_rows: Option<u32>,
-    /// Also scores a language model's base, without any training
+    /// Also scores the language model as it was before this run
     #[arg(long, alias = "with_base")]
     pub with_base: bool,
 }

@@ -89,6 +89,10 @@ pub struct RunState {
     pub warnings: Vec<Message>,
     /// How the latest trainer ended, once it has said so.
     pub outcome: Option<Outcome>,
+    /// Trainers have worked on the run for this long, without the time between them.
+    pub seconds_at_work: f64,
+    #[serde(skip)]
+    last_event_time: f64,
     #[serde(skip)]
     pace: EtaEstimator,
 }
@@ -103,6 +107,11 @@ struct EtaEstimator {
 
 impl RunState {
     pub fn apply(&mut self, Record { event, time }: Record) {
+        let previous = std::mem::replace(&mut self.last_event_time, time);
+        let is_new_attempt = matches!(event, Event::Submitted | Event::Started { .. });
+        if self.progress.phase.is_some() && !is_new_attempt && previous > 0.0 {
+            self.seconds_at_work += (time - previous).max(0.0);
+        }
         match event {
             Event::Submitted => {
                 self.end(Outcome::Stopped);
@@ -186,5 +195,28 @@ impl RunState {
         self.progress.temperature = step.temperature;
         self.progress.skipped_steps = step.skipped_steps;
         self.enter(Phase::Train, step.step, self.progress.total_steps, time);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_time_at_work_leaves_out_stops_and_the_wait_after_a_crash() {
+        let events = [
+            ("started", 100.0),
+            ("stopped", 110.0),
+            ("started", 500.0),
+            ("checkpoint", 503.0),
+            ("started", 900.0),
+            ("finished", 902.0),
+        ];
+        let mut state = RunState::default();
+        for (event, time) in events {
+            let record = serde_json::json!({"event": event, "time": time, "step": 1, "pid": 1});
+            state.apply(serde_json::from_value(record).unwrap());
+        }
+        assert_eq!(state.seconds_at_work, 15.0);
     }
 }

@@ -66,6 +66,9 @@ pub struct Summary {
     pub best_step: Option<u64>,
     /// The two evaluations scored this split.
     pub eval_split: Option<Split>,
+    /// This is a hash of the scored rows, as the model read them. Jobs with the same one were scored alike.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub eval_rows_hash: Option<String>,
     pub eval_before: Option<Metrics>,
     pub eval: Option<Metrics>,
 }

@@ -13,6 +13,11 @@ pub enum ServiceError {
     Invalid(Diagnostics),
     /// The job is not expected to fit in memory.
     TooLarge(Box<Checked>),
+    /// Some of a sweep's jobs are not expected to fit in memory. The message names them.
+    SweepTooLarge {
+        jobs: Message,
+        some_fit: bool,
+    },
     /// The request conflicts with the present state of its resource.
     Conflict(Message),
     Unavailable(Message),
@@ -46,6 +51,7 @@ impl ServiceError {
         match self {
             ServiceError::NotFound(message)
             | ServiceError::Forbidden(message)
+            | ServiceError::SweepTooLarge { jobs: message, .. }
             | ServiceError::Conflict(message) => message.into(),
             ServiceError::Unavailable(message) => {
                 let kind = message.kind.max(ErrorKind::Unavailable);

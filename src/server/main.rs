@@ -8,6 +8,7 @@ mod backup;
 mod checker;
 mod cli;
 mod curves;
+mod download_names;
 mod error;
 mod gauges;
 mod job_file;

@@ -33,7 +33,7 @@ fn the_first_account_locks_a_running_server_and_its_old_jobs_are_the_admins() {
         [403, 200]
     );
     for (arguments, input, cause) in [
-        (["user", "add", "Member"], PASSWORD, "exists already"),
+        (["user", "add", "Member"], PASSWORD, "already exists"),
         (["user", "add", "a b"], PASSWORD, "letters"),
         (["user", "add", "new"], "short", "8 to 256"),
         (["token", "create", "new"], "", "no account “new”"),

@@ -40,6 +40,7 @@ async fn nothing_typed_is_lost_and_a_running_job_can_be_stopped() {
     let browser = Browser::open(&sandbox, "en").await;
     browser.client.goto(&server.url).await.unwrap();
     browser.find("#quant_bits").await.select_by_value("0").await.unwrap();
+    browser.find(".idle #bnb_4bit_quant_type").await;
     assert!(!browser.find("#bnb_4bit_quant_type").await.is_displayed().await.unwrap());
     browser
         .find("#file")
@@ -50,7 +51,7 @@ async fn nothing_typed_is_lost_and_a_running_job_can_be_stopped() {
     browser.find("[data-fill=data_path][aria-pressed=false]").await;
     browser.fill("model", tiny_model().to_str().unwrap()).await;
     browser.fill("epochs", "many").await;
-    browser.find(".changed #epochs").await;
+    browser.find(".own #epochs").await;
 
     browser.click(".language").await;
     browser.find("html[lang=zh-CN]").await;
@@ -90,7 +91,7 @@ async fn an_image_job_fills_in_its_own_defaults_plots_its_schedule_and_shows_its
     browser.find("#plot .caution").await;
     assert_mentions(
         browser.evaluate("document.getElementById('plot').textContent").await.as_str().unwrap(),
-        &["cannot anneal", "1.73"],
+        &["anneals too little", "1.73"],
     );
     browser.fill("t_factor", "3.2").await;
     browser.find("#plot:not(:has(.caution))").await;
@@ -157,8 +158,9 @@ async fn a_member_logs_in_saves_a_preset_keeps_notes_and_makes_a_token() {
     browser.log_in("成员").await;
     browser.fill("model", tiny_model().to_str().unwrap()).await;
     browser.fill("form_preset", "七轮\n").await;
-    browser.click(".presets a").await;
-    browser.find("main:not(:has(.success))").await;
+    browser.find(".presets").await;
+    browser.go(&server, "/jobs/new").await;
+    browser.follow(".presets button").await;
     assert_mentions(
         browser.evaluate("document.getElementById('as-cli').textContent").await.as_str().unwrap(),
         &["--epochs 7"],

@@ -79,13 +79,13 @@ async fn saying_where_the_model_will_run_trains_in_that_format_and_shows_the_siz
     let server = Server::start(&sandbox);
     let browser = Browser::open(&sandbox, "en").await;
     browser.client.goto(&server.url).await.unwrap();
-    for (bits, question) in [("0", "#format-question.idle"), ("3", "#format-question:not(.idle)")] {
+    for (bits, question) in [("0", "#job:not(:has(#format-question))"), ("3", "#format-question")] {
         browser.find("#quant_bits").await.select_by_value(bits).await.unwrap();
         browser.find(question).await;
     }
     browser.fill("model", tiny_model().to_str().unwrap()).await;
     browser.click("#format-question [value*=compressed-tensors]").await;
-    browser.find("#format-question.idle").await;
+    browser.find("#job:not(:has(#format-question))").await;
     browser.find("#estimate-file-size").await;
     browser.click("#start").await;
     browser.find(".views").await;

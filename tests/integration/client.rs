@@ -124,7 +124,7 @@ fn an_export_in_the_background_survives_a_restart() {
     let url = server.url.clone();
     server.kill();
     let unreachable = sandbox.nibble(&["jobs", "--server", &url]).output().unwrap();
-    assert_mentions(&text(&unreachable.stderr), &["No Nibble server answers"]);
+    assert_mentions(&text(&unreachable.stderr), &["No Nibble server responds"]);
 
     let server = Server::start(&sandbox);
     let export = wait_for("the export", || {

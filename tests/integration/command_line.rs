@@ -65,7 +65,7 @@ fn a_mistake_exits_with_2_in_the_terminals_language() {
     let unknown = ["train", "--lora-rnak", "4", "--output-dir", "run"];
     assert_mentions(
         &refused(sandbox.nibble(&unknown).output().unwrap()),
-        &["nearest name is lora_rank"],
+        &["Did you mean lora_rank?"],
     );
     assert_mentions(
         &sandbox.refusal("run", json!({"target_modules": "qproj"})),
@@ -158,5 +158,6 @@ fn a_missing_trainer_is_named_with_the_remedy() {
 #[test]
 fn the_help_of_a_parameter_is_not_squeezed_by_a_long_list_of_choices() {
     let help = Sandbox::new().nibble(&["train", "--help"]).output().unwrap().stdout;
-    assert!(text(&help).contains("Shown in the list of jobs."), "{}", text(&help));
+    assert!(text(&help).contains("This name appears in the list of jobs."), "{}", text(&help));
+    assert_eq!(text(&help).lines().find(|line| line.chars().count() > 100), None);
 }

@@ -30,7 +30,7 @@ fn a_job_inherits_the_base_the_format_and_the_adapter_settings_of_init_from() {
 
     let warnings =
         train_with_only(&sandbox, "float", json!({"init_from": "first", "quant_bits": 0}));
-    assert_mentions(&warnings, &["quantized with hqq to 3 bits", "in float"]);
+    assert_mentions(&warnings, &["quantized with hqq to 3 bits", "is unquantized"]);
     assert_eq!(Run(sandbox.path("float")).json("job.json")["quant_bits"], 0);
 }
 
@@ -39,7 +39,7 @@ fn a_fully_tuned_run_needs_no_model_beside_it_and_does_not_turn_to_float_in_sile
     let sandbox = Sandbox::new();
     sandbox.train("tuned", json!({"tuner": "full", "quant_bits": 0, "max_steps": 1}));
     let warnings = train_with_only(&sandbox, "next", json!({"init_from": "tuned"}));
-    assert!(!warnings.contains("in float"), "{warnings}");
+    assert!(!warnings.contains("unquantized"), "{warnings}");
 
     for at in 0..8_u8 {
         let folder = sandbox.path(&format!("images/{}", at % 2));
@@ -51,7 +51,7 @@ fn a_fully_tuned_run_needs_no_model_beside_it_and_does_not_turn_to_float_in_sile
     let low_bit = json!({"model": fixture("resnet-basic"), "quant_method": "slb", "quant_bits": 2});
     train_with_only(&sandbox, "low", merged(low_bit, &images));
     let warnings = train_with_only(&sandbox, "float", merged(json!({"init_from": "low"}), &images));
-    assert_mentions(&warnings, &["slb to 2 bits", "in float"]);
+    assert_mentions(&warnings, &["slb to 2 bits", "trains unquantized"]);
 }
 
 #[test]

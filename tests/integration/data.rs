@@ -182,7 +182,7 @@ fn case_05_no_part_of_a_chat_is_lost_in_silence() {
         report["examples"][1]["messages"][1]["tool_calls"][0]["function"],
         json!({"name": "f", "arguments": {"x": 1}})
     );
-    assert_mentions(&report["skipped"].to_string(), &["weight 0", "What follows the list"]);
+    assert_mentions(&report["skipped"].to_string(), &["weight 0", "The content after the list"]);
     assert_mentions(
         &refused(inspect("a.csv", "instruction,output,kto_tag\nq,a,false\n", &[])),
         &["KTO"],

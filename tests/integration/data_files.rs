@@ -95,7 +95,7 @@ fn whatever_a_reader_leaves_out_of_a_file_is_named() {
             "a.csv",
             "llm-sft",
             "Answer in French\nprompt,response\nq,a\n".into(),
-            &["line 2", "Answer in French"],
+            &["Line 2", "Answer in French"],
         ),
         ("a.csv", "llm-sft", ",prompt,response\n0,q,a\n".into(), &[]),
         ("a.csv", "llm-sft", ",prompt,response\nbilling,q,a\n".into(), &["no name", "billing"]),
@@ -109,7 +109,7 @@ fn whatever_a_reader_leaves_out_of_a_file_is_named() {
             "a.json",
             "object-detection",
             coco.to_string(),
-            &["are left out: 1", "images are left out: 2"],
+            &["are skipped: 1", "images are skipped: 2"],
         ),
     ];
     for (name, task, content, named) in cases {

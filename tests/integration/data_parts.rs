@@ -60,7 +60,7 @@ fn a_folder_and_a_zip_find_the_same_parts() {
     let warnings =
         |folder| succeeded(sandbox.inspect(folder, "llm-sft", &[]))["warnings"].to_string();
     assert_mentions(&warnings("3"), &["not: constraints.csv, train_old.csv"]);
-    assert_mentions(&warnings("6"), &["No test part is scored", "test_a.csv, test_b.csv"]);
+    assert_mentions(&warnings("6"), &["No test split is evaluated", "test_a.csv, test_b.csv"]);
     assert_eq!(warnings("0"), "[]");
     let report = sandbox.report("5/c.csv", "prompt,response\nq,a\nq,\n", "llm-sft", &[]);
     assert_eq!(report["skipped"][0].get("file"), None);

@@ -60,7 +60,7 @@ fn a_reply_that_is_marked_as_context_is_read_and_not_trained_on() {
         warning(&report, "keys"),
         &[": messages.weight (1 row, line 4 of rows.jsonl)."],
     );
-    assert_mentions(&report["skipped"].to_string(), &["\"line\":5", "Every reply is marked"]);
+    assert_mentions(&report["skipped"].to_string(), &["\"line\":5", "Every reply is excluded"]);
 }
 
 #[test]
@@ -162,8 +162,8 @@ fn every_layout_of_a_preference_pair_gives_one_prompt_and_two_replies() {
     };
     assert_eq!(texts(0), ["Is 2.5 whole?", "It is not.", "It is."]);
     assert_eq!(texts(1), ["雪是", "白的", "黑的"]);
-    assert_mentions(warning(&report, "taken as the prompt"), &["2 rows, first at line 1"]);
-    assert_mentions(warning(&report, "without a question"), &["1 row, line 3"]);
+    assert_mentions(warning(&report, "used as the prompt"), &["2 rows, first at line 1"]);
+    assert_mentions(warning(&report, "compared without one"), &["1 row, line 3"]);
 
     let call = json!({"role": "assistant", "content": "Let me look."});
     let row = json!({"prompt": "A fruit?", "chosen": [call, good], "rejected": [call, bad]});
@@ -202,7 +202,7 @@ fn a_chat_about_images_is_read_and_whatever_does_not_fit_is_named() {
     assert_eq!(examples.len(), 7);
     assert_mentions(
         &report["skipped"].to_string(),
-        &["has no image", "marks 2 places", "A reply or"],
+        &["has no image", "placeholders in the text (2)", "A reply or"],
     );
     assert_mentions(&inspect("llm-sft", &rows, &[])["skipped"].to_string(), &["task vlm"]);
 }

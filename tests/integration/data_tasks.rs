@@ -71,7 +71,7 @@ fn a_row_that_its_task_cannot_use_is_named_with_the_cause() {
             "context,question,answer,answer_start\nab,q,b,1\nab,q,b,0",
             "not at its answer_start",
         ),
-        ("vlm", "image,caption\na.png,c\n../outside.png,c", "not in or below"),
+        ("vlm", "image,caption\na.png,c\n../outside.png,c", "not in this table's folder"),
         (
             "object-detection",
             "image;objects\na.png;[]\na.png;{'bbox': [[1, 2]], 'category': [0]}",

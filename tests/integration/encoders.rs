@@ -87,7 +87,7 @@ fn a_text_that_already_has_its_prompt_does_not_get_it_twice() {
             "split": "train", "max_length": 512,
         });
         let output = sandbox.train_command(name, job).output().unwrap();
-        assert_mentions(&text(&output.stderr), &["This model has prompts", "Find it"]);
+        assert_mentions(&text(&output.stderr), &["This model uses prompts", "Find it"]);
         succeeded(output);
         Run(sandbox.path(name))
     });

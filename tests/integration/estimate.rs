@@ -69,7 +69,7 @@ fn a_job_that_does_not_fit_is_offered_the_change_that_makes_it() {
     );
 
     let page = server.submit_form("/jobs", &job);
-    assert_mentions(&page.text(), &["nothing was queued", "quant_bits = 4", "id=\"remedy\""]);
+    assert_mentions(&page.text(), &["nothing was queued", "Bits: 4 bits", "id=\"remedy\""]);
     assert_eq!((page.status, server.get("/api/v1/jobs/1").status), (409, 404));
     let mended = server
         .submit_form(

@@ -170,7 +170,7 @@ fn a_gguf_export_has_its_companions_and_replaces_nothing_of_the_users() {
     };
     sandbox.export("run", "gguf", "out", &[]);
     for format in ["merged", "gguf"] {
-        assert_mentions(&refusal(&["--format", format]), &["nothing was replaced"]);
+        assert_mentions(&refusal(&["--format", format]), &["was not overwritten"]);
     }
     assert_mentions(&refusal(&["--format", "onnx"]), &["adapter, merged, bnb, packed, gguf"]);
     assert_mentions(&refusal(&["--format", "packed", "--gguf-type", "f16"]), &["gguf_type"]);

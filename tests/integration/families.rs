@@ -196,12 +196,12 @@ fn a_setting_that_cannot_be_computed_is_refused_by_name() {
         (
             "deepseek-v3",
             json!({"n_shared_experts": huge, "moe_intermediate_size": huge}),
-            "no model has",
+            "which is implausible",
         ),
         (
             "gemma4",
             json!({"hidden_size_per_layer_input": huge, "vocab_size": huge, "vocab_size_per_layer_input": huge}),
-            "no model has",
+            "which is implausible",
         ),
     ];
     for (family, changes, named) in cases {

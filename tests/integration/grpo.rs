@@ -135,7 +135,7 @@ fn rewards_that_cannot_work_are_refused_and_equal_ones_are_warned_of() {
         (json!({"reward": "regex:("}), "[reward]"),
         (json!({"reward": "length:0"}), "whole number"),
         (json!({"reward": "chat"}), "not a run of the task llm-reward"),
-        (json!({"reward": "http://a:b@localhost"}), "no name or password"),
+        (json!({"reward": "http://a:b@localhost"}), "no username or password"),
         (json!({"reward": "json,length:3", "reward_weights": "1"}), "for 2 rewards"),
         (json!({"reward": "exact_match", "data_path": "bare.jsonl"}), "answer_column"),
         (json!({"max_length": 4}), "fewer than max_length"),
@@ -197,7 +197,7 @@ fn the_form_tries_each_kind_of_reward_and_a_server_calls_only_allowed_endpoints(
 
     let service = endpoint(|_, request| reward_letters(request));
     let calling = json!({"reward": format!("{}/score", service.url)});
-    assert_mentions(&tried(&server, &sandbox, calling.clone(), "a"), &["No address is allowed"]);
+    assert_mentions(&tried(&server, &sandbox, calling.clone(), "a"), &["No URL is allowed"]);
     assert_eq!(
         server.post("/api/v1/jobs", &sandbox.job(grpo(calling.clone()))).json()["errors"][0]["field"],
         "reward"
@@ -242,7 +242,7 @@ fn the_form_tries_each_kind_of_reward_and_a_server_calls_only_allowed_endpoints(
     server.act(long, "resume");
     assert_mentions(
         &server.wait_until(long, "failed")["error"].to_string(),
-        &["No address is allowed"],
+        &["No URL is allowed"],
     );
     assert_eq!(service.seen("").len(), calls);
 }

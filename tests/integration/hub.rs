@@ -85,7 +85,7 @@ fn each_way_of_not_getting_a_model_has_its_own_remedy() {
     );
     assert_mentions(
         &sandbox.refusal("run", json!({"model": "../nowhere"})),
-        &["neither a folder nor a Hub id"],
+        &["neither a folder nor a model ID"],
     );
     assert_eq!(hub.seen("get /storage"), [""; 0], "a check downloads no weights");
     assert_mentions(&failure(&sandbox, json!({"model": "org/corrupt"})), &["checksum"]);

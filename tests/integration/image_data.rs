@@ -49,7 +49,7 @@ fn litter_and_a_wrapping_folder_change_nothing_and_a_corrupt_image_is_named() {
     let run = sandbox.train("faulty", image_job(json!({"data_path": "faulty.zip"})));
     assert_mentions(
         &run.warnings(),
-        &["green/cut.png is damaged", "loose.png is in no class", "the class “blue”"],
+        &["green/cut.png is damaged", "loose.png is not in a class", "the class “blue”"],
     );
     assert_eq!(
         (run.series("plan", "train_rows"), run.series("plan", "valid_rows")),
@@ -90,9 +90,9 @@ fn parts_are_found_under_their_common_names_and_unlabelled_ones_are_passed_over(
     for (files, rows, warning) in [
         ([colours("Training/"), colours("Validation/")], [12, 12], ""),
         ([colours("seg_train/seg_train/"), colours("seg_val/seg_val/")], [12, 12], ""),
-        ([colours("train/train/"), unlabelled("test/unknown")], [11, 1], "not scored"),
-        ([colours("train/"), unlabelled("val")], [11, 1], "not scored"),
-        ([colours("data/"), unlabelled("docs")], [12, 1], "holds only further folders"),
+        ([colours("train/train/"), unlabelled("test/unknown")], [11, 1], "not evaluated"),
+        ([colours("train/"), unlabelled("val")], [11, 1], "not evaluated"),
+        ([colours("data/"), unlabelled("docs")], [12, 1], "contains only subfolders"),
     ] {
         let job = image_job(
             json!({"data_path": sandbox.write("data.zip", zip_of(files.concat())), "valid_ratio": 0.05}),
@@ -130,7 +130,7 @@ fn what_cannot_be_trained_is_refused_with_the_remedy() {
         (json!({"data_path": "data.jsonl"}), ["[data_path]", "no PNG"]),
         (
             json!({"data_path": sandbox.write("cut.zip", &zip_of(colours(""))[..200])}),
-            ["[data_path]", "not a whole zip"],
+            ["[data_path]", "not a complete zip"],
         ),
         (json!({"data_path": "broken.zip"}), ["[data_path]", "2 skipped"]),
         (

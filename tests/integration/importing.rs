@@ -281,7 +281,7 @@ fn the_form_imports_pasted_text_and_opens_no_file() {
     {
         let reply = paste(command, "");
         assert_eq!(reply.status, 422);
-        assert_mentions(&reply.text(), &["does not open a file"]);
+        assert_mentions(&reply.text(), &["does not open files"]);
         assert!(!reply.text().contains("private text") && !reply.text().contains("private-model"));
     }
 }

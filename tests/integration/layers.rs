@@ -16,7 +16,7 @@ const CRATES: [(&str, &str); 3] = [
     ),
     (
         "src/server",
-        "error gauges wording trainer job_file < store checker < rented uploads < accounts allowances backends backup curves relocation tradeoff < queue < web < serve < cli",
+        "error gauges wording trainer job_file < store checker < download_names rented uploads < accounts allowances backends backup curves relocation tradeoff < queue < web < serve < cli",
     ),
 ];
 

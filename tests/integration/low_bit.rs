@@ -306,7 +306,7 @@ fn an_export_that_is_worse_than_the_base_says_so() {
         assert_eq!(export["merged_into"], if is_worse { "dequantized" } else { "original" });
         let card = std::fs::read_to_string(sandbox.path(base).join("README.md")).unwrap();
         if is_worse {
-            assert_mentions(&warnings, &["worse than the float base model"]);
+            assert_mentions(&warnings, &["worse than the unquantized base model"]);
             assert_mentions(&card, &["worse than its base"]);
         } else {
             assert!(checked(&export, "loss") < checked(&export, "run_loss"));
@@ -341,7 +341,7 @@ fn what_cannot_be_shipped_is_refused_or_warned_of_before_the_job_starts() {
         (json!({"quant_skip_modules": "model.layers"}), "No layer"),
         (for_vllm(json!({"model": model("gpt2")})), "Conv1D"),
         (for_vllm(json!({"quant_group_size": 128})), "quant_group_size to 64"),
-        (for_vllm(json!({"model": model("qwen2")})), "rows of 72"),
+        (for_vllm(json!({"model": model("qwen2")})), "layers with 72 inputs"),
     ] {
         assert_mentions(&sandbox.refusal("refused", qat(&sandbox, changes)), &[words]);
     }
@@ -357,14 +357,14 @@ fn what_cannot_be_shipped_is_refused_or_warned_of_before_the_job_starts() {
     let odd = sandbox.edited_model("odd", "tokenizer.json", splits_words);
     for (changes, words) in [
         (json!({"model": odd}), "cannot be exported as GGUF"),
-        (json!({"init_from": sandbox.path("lora")}), "bnb at 4 bits"),
+        (json!({"init_from": sandbox.path("lora")}), "with bnb to 4 bits"),
         (json!({"tune_first": false}), "learning_rate has no effect"),
     ] {
         let check = server.post("/api/v1/jobs/check", &sandbox.job(qat(&sandbox, changes))).json();
         assert_mentions(&check["warnings"].to_string(), &[words]);
     }
     for (flags, words) in [
-        (["gguf", "--gguf-type", "trained"], "Name a type"),
+        (["gguf", "--gguf-type", "trained"], "Choose a specific type"),
         (["gguf", "--gguf-type", "q1_0"], "q3_k_m, q2_k"),
         (["compressed-tensors", "--bits", "5"], "2, 3, 4, 8"),
         (["gguf", "--bits", "4"], "compressed-tensors"),

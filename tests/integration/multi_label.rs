@@ -122,7 +122,7 @@ fn the_pages_show_each_labels_score_and_the_playground_answers_with_labels() {
     assert_eq!(predictions["texts"][2], json!({"input": "e f", "expected": "∅", "predicted": "∅"}));
     assert_mentions(
         &server.get("/jobs/1").text(),
-        &["Scores by label", "<td>west</td>", "Micro F1", "north, west</b> ✓"],
+        &["Metrics by label", "<td>west</td>", "Micro F1", "north, west</b> ✓"],
     );
     let answer = server.post("/api/v1/jobs/1/predict", &json!({"text": "g h"})).json();
     assert_eq!(

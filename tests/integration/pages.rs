@@ -21,7 +21,10 @@ fn the_form_has_every_parameter_and_loads_under_150_kb() {
         }
         assert_mentions(
             &page,
-            &["value=\"HuggingFaceTB/SmolLM2-135M-Instruct\"", "value=\"sample:intro\""],
+            &[
+                "placeholder=\"HuggingFaceTB/SmolLM2-135M-Instruct\"",
+                "placeholder=\"sample:intro\"",
+            ],
         );
         let assets = page
             .split('"')
@@ -51,7 +54,7 @@ fn the_form_submits_once_and_leaves_out_hidden_fields() {
     }
     let job = server.job(1);
     assert_eq!((&job["params"]["quant_method"], &job["warnings"]), (&Value::Null, &json!([])));
-    assert_eq!(job["params"]["shuffle"], false, "its box was not ticked");
+    assert_eq!(job["params"]["shuffle"], true, "an untouched switch follows its default");
 }
 
 #[test]
@@ -59,8 +62,8 @@ fn without_scripts_the_untouched_fields_still_follow_the_task() {
     let sandbox = Sandbox::new();
     let server = Server::start(&sandbox);
     let values = json!({
-        "form_prefill": r#"{"model": "a/b", "data_path": "sample:intro", "epochs": 2}"#, "task": "image-classification",
-        "model": "a/b", "data_path": "sample:intro", "epochs": "2", "tuner": "lora", "train_batch_size": "400",
+        "form_token": "t", "task": "image-classification",
+        "model": "", "data_path": "", "epochs": "", "tuner": "", "train_batch_size": "400",
     });
     assert_mentions(
         &server.submit_form("/jobs/check", &values).text(),

@@ -86,7 +86,7 @@ fn rows_and_images_in_both_splits_are_found() {
     assert_eq!(succeeded(sandbox.inspect("set", "image-classification", &[]))["shared_rows"], 1);
     let page = Server::start(&sandbox).get("/datasets/preview?data_path=set").text();
     assert_eq!(
-        (page.matches("src=\"data:image/jpeg").count(), page.contains("validation has too: 1")),
+        (page.matches("src=\"data:image/jpeg").count(), page.contains("in the validation data: 1")),
         (2, true)
     );
 }

@@ -4,8 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use nibble::params::{GROUPS, fields, plain};
-use nibble::util::i18n::{Lang, list};
+use nibble::params::{Field, GROUPS, fields, form_field};
 
 use crate::support::{assert_mentions, root};
 
@@ -104,13 +103,13 @@ fn arguments(call: &str) -> BTreeSet<String> {
 fn both_languages_have_every_text_that_is_used() {
     let english = entries("en");
     assert_eq!(english, entries("zh"));
-    let embedded = fs::read_to_string(root().join("src/util/i18n.rs")).unwrap();
+    let embedded = fs::read_to_string(root().join("src/util/i18n/mod.rs")).unwrap();
     for (path, _) in files_under(Path::new("locales/en")) {
         assert_mentions(&embedded, &[&format!("/{}\"", path.file_name().unwrap().display())]);
     }
 
     let sources = [files_under(Path::new("src")), files_under(Path::new("templates"))].concat();
-    for (path, source) in sources.iter().filter(|(path, _)| !path.ends_with("i18n.rs")) {
+    for (path, source) in sources.iter().filter(|(path, _)| !path.starts_with("src/util/i18n")) {
         for call in
             ["msg!(", ".t(", ".text("].into_iter().flat_map(|opening| source.split(opening).skip(1))
         {
@@ -122,8 +121,17 @@ fn both_languages_have_every_text_that_is_used() {
             assert_eq!(english.get(key), Some(&arguments(rest)), "{key} in {}", path.display());
         }
     }
-    let built_at_run_time =
-        ["param-", "group-", "status-", "phase-", "api-", "format-of-export-", "metric-", "input-"];
+    let built_at_run_time = [
+        "param-",
+        "group-",
+        "status-",
+        "phase-",
+        "api-",
+        "format-of-export-",
+        "metric-",
+        "input-",
+        "range-",
+    ];
     for key in
         english.keys().filter(|key| !built_at_run_time.iter().any(|prefix| key.starts_with(prefix)))
     {
@@ -140,62 +148,39 @@ fn both_languages_have_every_text_that_is_used() {
     }
 }
 
-fn parameter_reference() -> String {
-    let mut page = "# Parameters\n\n\
-        The form, the API, job files and flags take the same names; a flag may use `-` for `_`. Other accepted names are in\n\
-        brackets. ↻ marks what may change when a run is resumed.\n\n\
-        This page is generated from `src/params/` and `locales/`: `UPDATE_DOCS=1 scripts/test reference`.\n"
-        .to_owned();
-    let code = |text: &str| format!("`{text}`");
-    for group in GROUPS {
-        page += &format!(
-            "\n## {}\n\n| Name | Default | Values | Meaning |\n|---|---|---|---|\n",
-            Lang::En.text(&format!("group-{group}"))
-        );
-        for field in fields().iter().filter(|field| field.group == *group) {
-            let aliases = if field.aliases.is_empty() {
-                String::new()
-            } else {
-                format!(" ({})", list(field.aliases.iter().map(|alias| code(alias))))
-            };
-            let name = format!(
-                "{}{aliases}{}",
-                code(&field.name),
-                if field.may_change_on_resume { " ↻" } else { "" }
-            );
-            let default = match plain(&field.default) {
-                _ if field.required => "Required".to_owned(),
-                absent if absent.is_empty() => {
-                    field.wording(Lang::En, "absent").unwrap_or_default()
-                }
-                value => code(&value),
-            };
-            let values = match &field.choices[..] {
-                [] => field.range().unwrap_or_default().replace(&format!("{}]", u32::MAX), "∞)"),
-                choices => list(choices.iter().map(|choice| code(&plain(choice)))),
-            };
-            let when = if field.condition().is_empty() {
-                String::new()
-            } else {
-                format!(" Only with `{}`.", field.condition())
-            };
-            page += &format!(
-                "| {name} | {default} | {values} | {}{when} |\n",
-                field.wording(Lang::En, "help").unwrap()
-            );
-        }
-    }
-    page
-}
+/// Only the command line, the API or another tool's job file can lead to these files' texts.
+const FOR_SCRIPTS: [&str; 5] =
+    ["api.ftl", "client.ftl", "import.ftl", "install.ftl", "serving.ftl"];
+
+/// Lines that start like this are comments, are for the terminal, or quote what the user must type.
+const LITERAL: [&str; 4] = ["#", "cli-", "sweep-needs-list", "source-option-unknown"];
 
 #[test]
-fn the_parameter_reference_is_current() {
-    let path = root().join("docs/parameters.md");
-    if std::env::var_os("UPDATE_DOCS").is_some() {
-        fs::write(&path, parameter_reference()).unwrap();
+fn texts_name_parameters_only_through_the_functions_that_label_them() {
+    let call = regex::Regex::new(r#"(FIELD|CHOICE)\("([^"]*)"(?:, "([^"]*)")?"#).unwrap();
+    let bare_name =
+        regex::Regex::new(r"(?:^|[^a-zA-Z0-9_$\-\x22./])([a-z0-9]+(?:_[a-z0-9]+)+)").unwrap();
+    let mut faults = Vec::new();
+    for (path, source) in files_under(Path::new("locales")) {
+        for (name, value) in call.captures_iter(&source).map(|own| (own[2].to_owned(), own.get(3)))
+        {
+            let takes = |field: &Field| {
+                value.is_none_or(|value| field.read(&value.as_str().into()).is_ok())
+            };
+            if !form_field(&name).is_some_and(takes) {
+                faults.push(format!("{}: {name} {value:?}", path.display()));
+            }
+        }
+        let is_for_pages = !FOR_SCRIPTS.iter().any(|name| path.ends_with(name));
+        let texts = source
+            .lines()
+            .filter(|line| is_for_pages && !LITERAL.iter().any(|start| line.starts_with(start)));
+        for text in texts.filter_map(|line| Some(line.split_once(" = ")?.1)) {
+            let bare = bare_name
+                .captures_iter(text)
+                .filter(|own| fields().iter().any(|field| field.name == own[1]));
+            faults.extend(bare.map(|own| format!("{}: {} in {text}", path.display(), &own[1])));
+        }
     }
-    assert!(
-        fs::read_to_string(path).unwrap() == parameter_reference(),
-        "run: UPDATE_DOCS=1 scripts/test reference"
-    );
+    assert!(faults.is_empty(), "{faults:#?}");
 }

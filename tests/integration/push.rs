@@ -174,7 +174,7 @@ fn a_run_whose_push_has_failed_keeps_its_result_and_pushes_when_it_is_run_again(
     };
     let failed = train();
     assert_eq!(failed.status.code(), Some(1));
-    assert_mentions(&text(&failed.stderr), &["The run has finished, but", "HTTP 500"]);
+    assert_mentions(&text(&failed.stderr), &["Training has finished, but", "HTTP 500"]);
     assert_mentions(&text(&train().stderr), &["Pushed to", "team/sums"]);
     assert_eq!(hubs.repo("models/team/sums")["files"], checksums(&sandbox.path("run/model")));
 }

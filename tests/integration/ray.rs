@@ -9,7 +9,7 @@ use crate::resume::{assert_same_run, disturbable};
 use crate::support::*;
 pub use mock::MockRay;
 
-const WAITING: &str = "Waiting for Ray to give the job its nodes";
+const WAITING: &str = "Waiting for Ray to allocate nodes";
 
 fn on_ray(sandbox: &Sandbox, changes: Value) -> Value {
     sandbox.job(merged(json!({"backend": "ray"}), &changes))

@@ -68,7 +68,7 @@ fn a_backup_works_at_another_path_and_after_a_second_move() {
     assert_eq!(loss(&member, stopped, json!({})), checkpoints_loss);
     drop(server);
     let original = sandbox.path("server");
-    assert_mentions(&sandbox.server_log(), &[&format!("was at {}.", original.display())]);
+    assert_mentions(&sandbox.server_log(), &[&format!("was moved from {}.", original.display())]);
 
     fs::remove_dir_all(original).unwrap();
     fs::rename(sandbox.path("copy"), sandbox.path("新的 place")).unwrap();

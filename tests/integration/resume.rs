@@ -82,14 +82,17 @@ fn case_09_a_resume_is_exact_survives_a_torn_checkpoint_and_refuses_changes() {
     );
     assert_mentions(
         &sandbox.refusal("killed", merged(job.clone(), &json!({"data_path": edited}))),
-        &["data_path has changed"],
+        &["data_path or its tokenizer has changed"],
     );
     assert_eq!(
         read_json(sandbox.path("killed/job.json"))["data_path"],
         json!(sandbox.path("data.jsonl"))
     );
     sandbox.model_with_row("base", "llama", "model.embed_tokens.weight", 9, 0.5);
-    assert_mentions(&sandbox.refusal("killed", job.clone()), &["weights of model have changed"]);
+    assert_mentions(
+        &sandbox.refusal("killed", job.clone()),
+        &["base model's weights have changed"],
+    );
     sandbox.copied_model("base", "llama");
     let resumed = sandbox.train("killed", merged(job.clone(), &json!({"num_workers": 2})));
     assert_eq!(resumed.series("resumed", "step"), [10.0]);

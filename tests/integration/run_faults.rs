@@ -41,7 +41,7 @@ fn a_job_is_written_only_under_the_folders_lock() {
     // This is a new folder as the winner has it between taking the lock and writing its job.
     let folder = RunFolder::new(sandbox.path("run"));
     let _lock = folder.acquire().unwrap();
-    assert_mentions(&sandbox.refusal("run", json!({})), &["already at work"]);
+    assert_mentions(&sandbox.refusal("run", json!({})), &["already running"]);
     assert!(!folder.job().exists());
 }
 
@@ -113,13 +113,13 @@ fn a_truncated_summary_or_job_is_written_again() {
         assert_eq!(run.json("job.json"), job);
     }
     assert!(run.adapter_bytes() == weights);
-    assert_mentions(&run.warnings(), &["summary.json", "cut short"]);
+    assert_mentions(&run.warnings(), &["summary.json", "empty or truncated"]);
 
     // Without a checkpoint there is nothing to write them from, and the result must stay.
     fs::remove_dir_all(run.0.join("checkpoints")).unwrap();
     for file in ["summary.json", "job.json"] {
         sandbox.write(&format!("run/{file}"), "");
-        assert_mentions(&refused(resume()), &[file, "cut short", "backup"]);
+        assert_mentions(&refused(resume()), &[file, "empty or truncated", "backup"]);
     }
     assert!(run.adapter_bytes() == weights);
 }

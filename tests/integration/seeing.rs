@@ -119,7 +119,7 @@ fn coco_is_read_and_its_faulty_boxes_are_named() {
                 "out of the frame: 3",
                 "[2, 2, 0, 5] is empty",
                 "is outside the image of 20 × 16",
-                "is cut to it",
+                "is clipped to it",
                 "gone.png",
             ],
         );
@@ -220,7 +220,7 @@ async fn boxes_are_drawn_and_an_image_is_asked_about() {
         ask(format!("data:image/png;base64,{image}")).json()["choices"][0]["message"]["content"],
         "a cat"
     );
-    assert_mentions(&ask(format!("{}/healthz", server.url)).text(), &["fetches no image"]);
+    assert_mentions(&ask(format!("{}/healthz", server.url)).text(), &["does not download images"]);
     assert_mentions(
         &server.post("/api/v1/jobs/2/predict", &json!({"text": "What?"})).text(),
         &["image"],

@@ -128,7 +128,7 @@ fn a_checkpoint_resumes_on_another_number_of_ranks() {
     {
         killed_at_step_10(&sandbox, name, &before);
         let larger_steps = merged(job.clone(), &json!({"num_processes": 4}));
-        assert_mentions(&sandbox.refusal(name, larger_steps), &["took 6 rows", "would take 24"]);
+        assert_mentions(&sandbox.refusal(name, larger_steps), &["was 6 rows", "would be 24"]);
         let run = sandbox.train(name, after);
         assert_eq!(run.series("resumed", "step"), [10.0]);
         assert_same_figures(&run, &straight);

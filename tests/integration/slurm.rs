@@ -102,7 +102,7 @@ fn a_profile_makes_the_submission_and_users_text_is_no_part_of_it() {
     wait_for_page(
         &server,
         "/jobs/1",
-        "Waiting for enough nodes to come free (Slurm says: Resources)",
+        "Waiting for enough nodes to become free (Slurm says: Resources)",
     );
     assert_mentions(&server.get("/jobs/1?lang=zh").text(), &["Slurm 排队中", "正在等待节点空闲"]);
 

@@ -297,7 +297,7 @@ fn the_preview_the_log_and_the_export_carry_an_amendment() {
     let row = json!({"messages": tool_turns(), "tools": [tool()]});
     let plain = json!({"messages": [turn("user", "Hi"), turn("assistant", "Yo")]});
     sandbox.write_rows("data.jsonl", [plain, row]);
-    let warning = ["Line 2", "no place for the list of tools", "1 of the 2 rows"];
+    let warning = ["Line 2", "does not support a list of tools", "1 of the 2 rows"];
     let model = tiny_model().display().to_string();
     let preview = succeeded(sandbox.inspect("data.jsonl", "llm-sft", &["--model", &model]));
     assert_mentions(&preview["warnings"].to_string(), &warning);

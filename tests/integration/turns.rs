@@ -20,7 +20,7 @@ fn users_take_turns_in_the_order_that_was_shown() {
     assert_eq!(places([b1, a1, b2, a2, a3, a4]), [1, 2, 3, 4, 5, 6]);
     assert_eq!(
         busy.job(a2)["queue_reason"],
-        "users take turns, and others have 2 of the 3 ahead of it"
+        "users take turns, and 2 of the 3 jobs ahead of it belong to other users"
     );
 
     let move_first = |client: &Client, id: u64| {
@@ -52,7 +52,7 @@ fn each_gpu_takes_one_job_and_a_job_that_waits_for_its_own_holds_up_none() {
     };
     assert_eq!([ids[0], ids[2], ids[4]].map(device), ["cuda:0", "cuda:1", "cpu"]);
     assert_eq!(server.listed("status=queued"), [6, 4, 2]);
-    assert_eq!(server.job(2)["queue_reason"], "it asks for cuda:0, which #1 is using");
+    assert_eq!(server.job(2)["queue_reason"], "it needs cuda:0, which #1 is using");
 
     server.kill();
     let server = Server::start(&sandbox);

@@ -51,7 +51,10 @@ fn case_02_a_base_model_gets_a_stated_template_that_it_can_learn_to_stop_in() {
     );
 
     let server = Server::start(&sandbox);
-    let untrained = ["has not learnt <|im_end|>", "ends them with <|endoftext|>"];
+    let untrained = [
+        "with <|im_end|>, a token that the model was never trained on",
+        "ends them with <|endoftext|>",
+    ];
     for (model, said) in [
         (no_template, ["no chat template", "<|im_end|> after each reply"]),
         (zero_row, untrained),
@@ -86,7 +89,7 @@ fn case_03_masks_come_from_structure_and_rows_without_targets_are_counted() {
     let warnings = run.warnings();
     assert_mentions(
         &warnings,
-        &["2 rows of data.jsonl are skipped", "Line 1", "max_length 32", "Line 2", "no reply"],
+        &["2 rows of data.jsonl are skipped", "Line 1", "max_length (32)", "Line 2", "no reply"],
     );
 
     sandbox.write_rows("data.jsonl", [long_prompt, empty_reply]);

@@ -177,7 +177,11 @@ impl Mapping {
             .filter(|&param| param != "target_columns");
         detected
             .ok_or_else(|| {
-                msg!("data-columns-unclear", columns = all.listed(), params = list(needed))
+                msg!(
+                    "data-columns-unclear",
+                    columns = all.listed(),
+                    params = Vec::from_iter(needed.map(|name| msg!("field", name = name)))
+                )
             })
             .at(file_field)
     }
@@ -386,8 +390,9 @@ impl Mapping {
     }
 
     pub(in crate::data) fn take_as_guess(&mut self, taken: Vec<(&'static str, String)>) {
-        let choices =
-            list(taken.iter().map(|(param, column)| format!("{param} = “{}”", excerpt(column))));
+        let choices = Vec::from_iter(taken.iter().map(|(param, column)| {
+            msg!("setting", name = *param, value = format!("“{}”", excerpt(column)))
+        }));
         self.notes.push(msg!("data-columns-guessed", choices = choices));
         self.columns.extend(taken);
         self.is_guess = true;

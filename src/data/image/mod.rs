@@ -151,7 +151,7 @@ impl Reader<'_> {
             .collect();
         let order = random::permutation(
             listed.len(),
-            random::stream(self.params.job.seed.into(), "images", 0),
+            random::stream(self.params.split_seed().into(), "images", 0),
         );
         let mut waiting = order.into_iter().filter_map(|index| listed[index].take()).peekable();
         let wanted = limit.map_or(split.count(), |limit| split.count().min(limit as usize));

@@ -82,7 +82,7 @@ impl Reader<'_> {
         let valid = valid.or_else(|| {
             let order = random::permutation(
                 train.len(),
-                random::stream(params.job.seed.into(), "hold-out", 0),
+                random::stream(params.split_seed().into(), "hold-out", 0),
             );
             let count = params.held_out(train.len() + unkept).min(train.len() - 1);
             let mut ranks = order.into_iter();

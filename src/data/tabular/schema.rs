@@ -174,6 +174,24 @@ impl Column {
 }
 
 impl Schema {
+    /// Returns each feature whose value in this row is none of its categories, with a warning.
+    pub fn unknown_categories(&self, fields: &Fields) -> Vec<(&str, Message)> {
+        let cells = self.features.iter().zip(cells(fields, "features"));
+        let unknown = cells.filter_map(|(column, (_, value))| {
+            let text = value.as_str().filter(|text| !text.is_empty())?;
+            let is_unknown = column.standard.is_none() && column.category_index(value).is_none();
+            let warning = || {
+                msg!(
+                    "table-category-unknown",
+                    column = excerpt(&column.name),
+                    value = excerpt(text)
+                )
+            };
+            is_unknown.then(|| (column.name.as_str(), warning()))
+        });
+        unknown.collect()
+    }
+
     pub fn expected_columns(&self) -> ExpectedColumns<'_> {
         let [features, targets] = [&self.features, &self.targets].map(|columns| {
             Vec::from_iter(columns.iter().map(|column| ExpectedColumn {

@@ -53,7 +53,7 @@ pub struct Reader<'a> {
 
 impl Reader<'_> {
     pub fn read(mut self) -> Result<Corpus, FieldError> {
-        let params @ Params { data, job, .. } = self.params;
+        let params @ Params { data, .. } = self.params;
         let Mixture { sources, valid: given } = Mixture::of_job(params)?;
         let mut warnings = Vec::new();
         let [mut train, mut valid, mut test] = [const { Vec::new() }; 3];
@@ -81,7 +81,7 @@ impl Reader<'_> {
             [train, valid, test].map(|all| all.into_iter().reduce(TextSplit::joined));
         let mut train = train.expect("a job has a source");
         if let Some(limit) = data.max_train_rows.filter(|_| data.data_path.is_mixture()) {
-            train.resample(train.count().min(limit as usize), 0, job.seed);
+            train.resample(train.count().min(limit as usize), 0, params.split_seed());
         }
         params.check_rows(train.count(), valid.is_some())?;
         let mut corpus = Corpus { train, valid, test, warnings };
@@ -108,12 +108,12 @@ impl Reader<'_> {
             if packs_rows(params) { train.count() as f64 / examples as f64 } else { 1.0 };
         let rows = rows.map(|rows| (rows as f64 * per_example).ceil() as usize);
         let mut valid = train
-            .hold_out(held_out(train.count().min(rows.unwrap_or(usize::MAX))), params.job.seed);
+            .hold_out(held_out(train.count().min(rows.unwrap_or(usize::MAX))), params.split_seed());
         for split in [&mut train].into_iter().chain(&mut valid) {
             contrasts::add(&mut split.rows, params);
         }
         if let Some(rows) = rows {
-            train.resample(rows, self.quick_check_rows.unwrap_or(usize::MAX), params.job.seed);
+            train.resample(rows, self.quick_check_rows.unwrap_or(usize::MAX), params.split_seed());
         }
         Ok((train, valid))
     }
@@ -139,7 +139,7 @@ impl Reader<'_> {
         let first = first.into_iter().chain(member.params.data.max_train_rows).min();
         let (mut split, _) = self.read_rows(member, first, member.rows, warnings)?;
         if let Some(rows) = member.rows.filter(|_| !packs_rows(&member.params)) {
-            split.resample(rows.min(split.count()), 0, member.params.job.seed);
+            split.resample(rows.min(split.count()), 0, member.params.split_seed());
         }
         split.truncate(limit.map_or(usize::MAX, |rows| rows as usize));
         split.check_feedback(&member.params, warnings)?;
@@ -256,7 +256,7 @@ impl Reader<'_> {
         params: &Params,
     ) -> Result<Indexed<'static>, Message> {
         let mut sample = TopK::new(count, usize::MAX);
-        let mut ranks = random::stream(params.job.seed.into(), "source-sample", 0);
+        let mut ranks = random::stream(params.split_seed().into(), "source-sample", 0);
         for (index, row) in rows {
             if index.is_multiple_of(ROWS_PER_CHUNK) {
                 (self.on_progress)(index)?;

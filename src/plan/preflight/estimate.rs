@@ -9,13 +9,14 @@ use crate::model::TextConfig;
 use crate::model::low_bit::Layout;
 use crate::model::vision::{Network, Preprocessing};
 use crate::params::{
-    Backend, DeviceChoice, Objective, Params, QuantMethod, Recompute, Tuner, Values,
+    Backend, DeviceChoice, Objective, Params, QuantMethod, Recompute, Tuner, Tuning, Values,
 };
 use crate::plan::frozen::FrozenModel;
 use crate::plan::memory::{DeviceBudget, ImagePlan, TextPlan, table_peak};
 
 /// No shorter `max_length` is suggested, since little could be learnt from such rows.
 const MIN_SUGGESTED_LENGTH: u32 = 128;
+const MIN_SUGGESTED_RANK: u32 = 8;
 
 /// Holds what a job's memory and time depend on, besides its parameters.
 pub enum Workload {
@@ -153,8 +154,22 @@ impl Workload {
 
     /// Lists the changes that save memory and alter the result, from the least harmful to the most.
     fn lossy_savings(&self, params: &Params) -> Vec<Value> {
-        let Workload::Text { config, .. } = self else { return Vec::new() };
+        // An adapter that the job continues has a rank of its own.
+        let tuning = &params.tuning;
+        let may_change_rank = tuning.tuner == Tuner::Lora && tuning.init_from.is_none();
+        // The adapter keeps its scale, which is alpha over the rank.
+        let with_rank = |rank: u32| {
+            let alpha = tuning.lora_alpha * f64::from(rank) / f64::from(tuning.lora_rank);
+            json!({"lora_rank": rank, "lora_alpha": alpha})
+        };
+        let lower_ranks =
+            halvings(tuning.lora_rank, MIN_SUGGESTED_RANK).filter(|_| may_change_rank);
+        let (unusual, usual): (Vec<_>, Vec<_>) =
+            lower_ranks.partition(|&rank| rank >= Tuning::default().lora_rank);
+        let [unusual, usual] = [unusual, usual].map(|ranks| ranks.into_iter().map(with_rank));
+        let Workload::Text { config, .. } = self else { return unusual.chain(usual).collect() };
         let mut savings = vec![json!({"optimizer": "adamw-8bit"})];
+        savings.extend(unusual);
         savings.extend((params.tuning.tuner == Tuner::Full).then(|| json!({"tuner": "lora"})));
         let bits = params.quantization.quant_bits;
         // Another method would not give the file that this one was chosen for.
@@ -169,6 +184,7 @@ impl Workload {
             halvings(params.data.max_length, MIN_SUGGESTED_LENGTH)
                 .map(|length| json!({"max_length": length})),
         );
+        savings.extend(usual);
         savings
     }
 

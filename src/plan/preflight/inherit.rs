@@ -11,10 +11,10 @@ use super::pending::PendingStart;
 use crate::io::allowed_paths::admit;
 use crate::model::{Adapter, MANIFEST, result_folder};
 use crate::msg;
-use crate::params::{Field, Params, Request, fields, plain};
+use crate::params::{Field, Params, Request, fields, plain, setting};
 use crate::protocol::{RunFolder, read_versioned, typed};
 use crate::util::error::{AtField, Diagnostics};
-use crate::util::i18n::list;
+use crate::util::i18n::Message;
 
 pub(super) const LORA_SETTINGS: [&str; 7] = [
     "tuner",
@@ -82,7 +82,7 @@ fn from_earlier(mut request: Request, earlier: &Params, is_adapter: bool) -> Req
     let changes = from_job(&mut request, earlier);
     match changes.is_empty() {
         true => request,
-        false => request.with_warning("init_from", msg!("init-inherits", settings = list(changes))),
+        false => request.with_warning("init_from", msg!("init-inherits", settings = changes)),
     }
 }
 
@@ -109,8 +109,8 @@ fn names_format(request: &Request) -> bool {
     ["quant_bits", "quant_method"].iter().any(|name| request.given(name).is_some())
 }
 
-/// Inherits from `earlier` what the request leaves unset. Returns `name = value` for each change.
-pub fn from_job(request: &mut Request, earlier: &Params) -> Vec<String> {
+/// Inherits from `earlier` what the request leaves unset. Returns each setting that this changes.
+pub fn from_job(request: &mut Request, earlier: &Params) -> Vec<Message> {
     let is_given = |name: &str| request.given(name).is_some();
     // A weight format is inherited whole or not at all. One that is calibrated cannot be, since a new
     // job would round the base anew.
@@ -126,9 +126,7 @@ pub fn from_job(request: &mut Request, earlier: &Params) -> Vec<String> {
     let mut changes = Vec::new();
     for Field { name, .. } in inherited {
         request.inherit(name, values[name].clone());
-        changes.extend(
-            (own[name] != values[name]).then(|| format!("{name} = {}", plain(&values[name]))),
-        );
+        changes.extend((own[name] != values[name]).then(|| setting(name, &values[name])));
     }
     changes
 }

@@ -25,10 +25,10 @@ use crate::io::files::absolute;
 use crate::model::BaseModel;
 use crate::msg;
 use crate::params::annealing::Annealing;
-use crate::params::{Data, Modality, Objective, Params, Recompute, Request, Sharding, plain};
+use crate::params::{Data, Modality, Objective, Params, Recompute, Request, Sharding, setting};
 use crate::plan::frozen::FrozenModel;
 use crate::util::error::{AtField, Diagnostics, FieldError};
-use crate::util::i18n::{Message, bytes, list};
+use crate::util::i18n::{Message, bytes};
 use crate::util::stage::{self, Input};
 pub use estimate::Estimate;
 use estimate::Workload;
@@ -112,8 +112,7 @@ fn too_large(estimate: &Estimate) -> Option<Message> {
     let device = bytes(estimate.device_bytes);
     (!estimate.fits()).then(|| match &estimate.remedy {
         Some((changes, after)) => {
-            let changes =
-                list(changes.iter().map(|(name, value)| format!("{name} = {}", plain(value))));
+            let changes = Vec::from_iter(changes.iter().map(|(name, value)| setting(name, value)));
             msg!(
                 "memory-short",
                 peak = peak,

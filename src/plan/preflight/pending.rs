@@ -8,10 +8,10 @@ use crate::io::allowed_paths::admit;
 use crate::io::files::absolute;
 use crate::model::{result_folder, run_at_checkpoint};
 use crate::msg;
-use crate::params::{Params, Request, plain};
+use crate::params::{Params, Request};
 use crate::protocol::{CheckpointChoice, RunFolder};
 use crate::util::error::Diagnostics;
-use crate::util::i18n::{Message, list};
+use crate::util::i18n::Message;
 
 pub struct PendingStart {
     /// The parameters of the run that the job starts from.
@@ -65,7 +65,8 @@ impl PendingStart {
         } else if earlier.leaves_adapter() {
             let [own, needed] = [&*params, earlier].map(Params::values);
             let differing = LORA_SETTINGS.iter().filter(|&&name| own[name] != needed[name]);
-            let needed = list(differing.map(|&name| format!("{name}={}", plain(&needed[name]))));
+            let needed =
+                Vec::from_iter(differing.map(|&name| crate::params::setting(name, &needed[name])));
             if !needed.is_empty() {
                 diagnostics.error("init_from", msg!("adapter-settings-differ", needed = needed));
             }

@@ -263,8 +263,10 @@ fn open_images(
     let stream = |split: &ImageSplit, limit: Option<u32>| {
         let mut rows =
             Vec::from_iter(split.labelled(&splits.labels).map(|row| Some(row.and_then(example))));
-        let order =
-            random::permutation(rows.len(), random::stream(params.job.seed.into(), "images", 0));
+        let order = random::permutation(
+            rows.len(),
+            random::stream(params.split_seed().into(), "images", 0),
+        );
         let drawn = order.into_iter().take(limit.map_or(usize::MAX, |rows| rows as usize));
         Stream {
             name: split.name(),

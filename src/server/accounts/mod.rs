@@ -134,14 +134,18 @@ impl Accounts {
         from: IpAddr,
     ) -> Result<Login, ServiceError> {
         let name = name.trim();
-        if let Err(wait) = self.throttle.count(name, from) {
+        let user = self.store.user_named(name).await?.filter(|user| !user.is_disabled);
+        // Attempts count against the password that they guess at. So a reset lifts a lockout, even one
+        // that is made from the command line.
+        let target =
+            user.as_ref().map_or_else(|| excerpt(name), |user| digest(&user.password_hash));
+        if let Err(wait) = self.throttle.count(&target, from) {
             return Ok(Login::Throttled(wait.as_secs() + 1));
         }
-        let user = self.store.user_named(name).await?.filter(|user| !user.is_disabled);
         let is_right =
             passwords::verify(password, user.as_ref().map(|user| &*user.password_hash)).await?;
         Ok(user.filter(|_| is_right).map_or(Login::Wrong, |user| {
-            self.throttle.forgive(name, from);
+            self.throttle.forgive(&target, from);
             Login::Accepted(user)
         }))
     }

@@ -22,6 +22,9 @@ const SHORT_FORMS: &[(&str, &str)] = &[
     ("-update", "--update"),
 ];
 
+/// More choices than this are listed in a flag's help, where they can wrap.
+const MAX_CHOICES_IN_FLAG: usize = 10;
+
 pub fn expand_short_form(argument: OsString) -> OsString {
     let text = argument.to_str().unwrap_or_default();
     let (flag, value) = text.split_at(text.find('=').unwrap_or(text.len()));
@@ -89,6 +92,10 @@ fn flag(field: &Field, lang: Lang) -> Arg {
         help += &format!(" [{}]", plain(&field.default));
     }
     let choices: Vec<String> = field.choices.iter().map(plain).collect();
+    let is_long_list = choices.len() > MAX_CHOICES_IN_FLAG;
+    if is_long_list {
+        help += &format!("\n{}", choices.join(", "));
+    }
     let flag = Arg::new(field.name.clone())
         .long(long)
         .aliases(aliases)
@@ -96,7 +103,7 @@ fn flag(field: &Field, lang: Lang) -> Arg {
         // A long list of choices would otherwise squeeze the help beside it to one word a line.
         .next_line_help(true)
         .help_heading(lang.text(&format!("group-{}", field.group)))
-        .value_name(if choices.is_empty() {
+        .value_name(if choices.is_empty() || is_long_list {
             format!("{:?}", field.kind).to_uppercase()
         } else {
             choices.join("|")

@@ -54,7 +54,7 @@ pub struct Allowance {
     kind: Allowed,
     /// Names the folder or address. Without one, the allowed ones are printed
     value: Option<String>,
-    /// Withdraws the permission
+    /// Removes the permission
     #[arg(long, requires = "value")]
     remove: bool,
 }

@@ -32,8 +32,8 @@ impl Drop for Deletion<'_> {
     }
 }
 
-/// Returns the first field that names a path which does not exist, with that path.
-fn missing_input(job: &Params) -> Option<(&'static str, &Path)> {
+/// Returns each field that names a path which does not exist, with that path.
+pub fn missing_inputs(job: &Params) -> impl Iterator<Item = (&'static str, &Path)> {
     let data =
         [("data_path", Some(&job.data.data_path)), ("valid_path", job.data.valid_path.as_ref())];
     let data = data.into_iter().flat_map(|(field, paths)| {
@@ -49,11 +49,11 @@ fn missing_input(job: &Params) -> Option<(&'static str, &Path)> {
         ("teacher_model", job.distillation.teacher_model.as_deref()),
     ];
     let rewards = job.grpo.reward.0.iter().map(|typed| ("reward", Some(typed.as_str())));
-    let mut paths = data
+    let paths = data
         .chain(models)
         .chain(rewards)
         .filter_map(|(field, path)| Some((field, Path::new(path?))));
-    paths.find(|(_, path)| path.is_absolute() && !path.exists())
+    paths.filter(|(_, path)| path.is_absolute() && !path.exists())
 }
 
 impl Deletions {
@@ -80,7 +80,8 @@ impl Deletions {
     ) -> Result<RwLockReadGuard<'_, ()>, ServiceError> {
         let guard = self.hold().await;
         if self.count() != before_check
-            && let Some((field, path)) = block_in_place(|| jobs.into_iter().find_map(missing_input))
+            && let Some((field, path)) =
+                block_in_place(|| jobs.into_iter().flat_map(missing_inputs).next())
         {
             return Err(ServiceError::at(field, msg!("deleted-during-check", path = path)));
         }

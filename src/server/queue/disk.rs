@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use nibble::io::files::ignore_missing;
 use nibble::msg;
 use nibble::protocol::RunFolder;
+use nibble::util::i18n::Message;
 use tokio::fs::{remove_dir_all, remove_file};
 use tokio::task::{block_in_place, spawn_blocking};
 
@@ -81,14 +82,15 @@ impl Queue {
     }
 
     /// Removes what a job that has succeeded no longer needs: checkpoints that are not kept, and exports,
-    /// which can be made again.
-    pub async fn clean(&self, id: JobId) -> Result<(), ServiceError> {
+    /// which can be made again. Returns the bytes that this has freed.
+    pub async fn clean(&self, id: JobId) -> Result<u64, ServiceError> {
         if self.store.status(id).await? != Some(Status::Succeeded) {
             return Err(ServiceError::Conflict(msg!("job-not-cleanable")));
         }
         let parts = block_in_place(|| spare_parts(&self.folder(id)));
         let deletion = self.lock_if_unused(&parts).await?;
         self.refuse_while_working(id)?;
+        let freed = block_in_place(|| parts.iter().map(|part| bytes_under(part)).sum());
         for part in parts {
             ignore_missing(if part.is_file() {
                 remove_file(part).await
@@ -98,19 +100,24 @@ impl Queue {
         }
         drop(deletion);
         self.measure_disk_use(id, true).await;
-        Ok(())
+        Ok(freed)
     }
 
-    /// Cleans every job that the principal may change.
-    pub async fn clean_all(&self, principal: &Principal) -> Result<(), ServiceError> {
+    /// Cleans every job that the principal may change. Returns the bytes freed, and each job that was
+    /// left as it is, with the reason.
+    pub async fn clean_all(
+        &self,
+        principal: &Principal,
+    ) -> Result<(u64, Vec<(JobId, Message)>), ServiceError> {
+        let mut freed = 0;
+        let mut left = Vec::new();
         for id in self.store.cleanable((!principal.is_admin).then_some(principal.id)).await? {
             match self.clean(id).await {
-                // It was deleted meanwhile, or its exports are in use.
-                Err(ServiceError::Conflict(_)) => {}
-                cleaned => cleaned?,
+                Err(ServiceError::Conflict(reason)) => left.push((id, reason)),
+                cleaned => freed += cleaned?,
             }
         }
-        Ok(())
+        Ok((freed, left))
     }
 
     pub async fn delete(&self, job: &Job) -> Result<(), ServiceError> {

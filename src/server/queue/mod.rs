@@ -44,6 +44,7 @@ pub use background::WorkState;
 use checks::Readers;
 pub use checks::{Purpose, TimeEstimate};
 use deletions::Deletions;
+pub use deletions::missing_inputs;
 pub use evaluation::EvaluationEntry;
 pub use export::Export;
 use order::Order;
@@ -51,7 +52,7 @@ pub use playground::Conversation;
 use playground::Playground;
 pub use push::{Push, PushRequest};
 use slots::Slots;
-pub use sweeps::{MAX_JOBS as MAX_SWEEP_JOBS, PlanLadder, Variation};
+pub use sweeps::{MAX_JOBS as MAX_SWEEP_JOBS, Oversized, PlanLadder, Variation};
 
 const MAX_IDS_LISTED: usize = 8;
 
@@ -77,7 +78,7 @@ pub struct Queue {
 }
 
 /// Lists job ids for a message, as in `#1, #2`.
-fn format_ids(ids: Vec<JobId>) -> String {
+pub fn format_ids(ids: Vec<JobId>) -> String {
     let more = (ids.len() > MAX_IDS_LISTED).then(|| "…".to_owned());
     list(ids.iter().take(MAX_IDS_LISTED).map(|id| format!("#{id}")).chain(more))
 }

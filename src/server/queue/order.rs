@@ -91,6 +91,22 @@ impl Queue {
         }
     }
 
+    /// Returns whether the user could move a job forward, and whether back. Only a waiting job can move.
+    pub async fn possible_moves(
+        &self,
+        job: &Job,
+        mover: &Principal,
+    ) -> Result<[bool; 2], ServiceError> {
+        let Some(place) = job.queue_position() else { return Ok([false; 2]) };
+        let order = self.order().await?;
+        let forecast = fair_share::forecast(&order.snapshot);
+        let changes_order = |to: usize| {
+            let changes = fair_share::moved(&forecast, job.id, to, mover.is_admin);
+            changes.is_some_and(|changes| !changes.is_empty())
+        };
+        Ok([0, place as usize].map(changes_order))
+    }
+
     /// Moves a waiting job to `place`, which counts from 1. Only an admin moves a job past other
     /// users' turns.
     pub async fn move_to(

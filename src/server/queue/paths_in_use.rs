@@ -1,5 +1,5 @@
-//! Finds the files that unfinished jobs will read, so that they are not deleted. A stopped or
-//! failed job counts, since it may be resumed.
+//! Finds the jobs that read a file. One that an unfinished job will read is not deleted, and a stopped
+//! or failed job counts, since it may be resumed.
 
 use std::path::{Path, PathBuf};
 
@@ -27,6 +27,16 @@ fn on_disk(typed: &str) -> PathBuf {
 }
 
 impl PathsInUse {
+    fn resolving(paths: impl IntoIterator<Item = (String, Vec<JobId>)>) -> PathsInUse {
+        let resolve = |(path, jobs): (String, _)| Some((on_disk(&path).canonicalize().ok()?, jobs));
+        PathsInUse(block_in_place(|| paths.into_iter().filter_map(resolve).collect()))
+    }
+
+    pub fn jobs_using(&self, run: &RunFolder) -> Vec<JobId> {
+        let own = run.path().canonicalize();
+        self.jobs(|path| own.as_ref().is_ok_and(|own| path.starts_with(own)))
+    }
+
     pub fn jobs(&self, is_wanted: impl Fn(&Path) -> bool) -> Vec<JobId> {
         let mut jobs = Vec::from_iter(
             self.0.iter().filter(|(path, _)| is_wanted(path)).flat_map(|(_, jobs)| jobs.clone()),
@@ -45,11 +55,13 @@ impl PathsInUse {
 impl Queue {
     pub async fn paths_in_use(&self) -> Result<PathsInUse, ServiceError> {
         let paths = self.store.paths_in_use().await?.into_iter();
-        Ok(PathsInUse(block_in_place(|| {
-            paths
-                .filter_map(|(path, jobs)| Some((on_disk(&path).canonicalize().ok()?, jobs.0)))
-                .collect()
-        })))
+        Ok(PathsInUse::resolving(paths.map(|(path, jobs)| (path, jobs.0))))
+    }
+
+    /// Returns the paths that have `part` in them and that any job names, even one that has finished.
+    pub async fn paths_named(&self, part: &str) -> Result<PathsInUse, ServiceError> {
+        let paths = self.store.paths_named(part).await?.into_iter();
+        Ok(PathsInUse::resolving(paths.map(|(path, jobs)| (path, jobs.0))))
     }
 
     pub async fn delete_upload(

@@ -4,11 +4,11 @@
 use nibble::model::VisionBaseModel;
 use nibble::msg;
 use nibble::params::{
-    self, Ladder, Modality, Params, QuantMethod, Request, Values, WeightFormat, plain,
+    self, Ladder, Modality, Params, QuantMethod, Request, Values, WeightFormat, plain, setting,
 };
-use nibble::plan::preflight::{CancelCheck, Checked};
+use nibble::plan::preflight::{CancelCheck, Checked, Estimate};
 use nibble::util::error::{Diagnostics, FieldError};
-use nibble::util::i18n::{excerpt, list};
+use nibble::util::i18n::{Message, bytes, excerpt};
 use nibble::util::stage::{self, Input};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -21,12 +21,23 @@ use crate::error::ServiceError;
 use crate::store::{Sweep, SweepId};
 
 pub const MAX_JOBS: usize = 64;
+const MAX_VARIANTS_LISTED: usize = 6;
 
 #[derive(Serialize)]
 pub enum Variation {
     Ladder,
     /// A grid has a list of values for each parameter's name.
     Grid(Values),
+}
+
+/// What to do with a sweep's jobs that are not expected to fit in memory.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Oversized {
+    #[default]
+    Refuse,
+    Skip,
+    /// They are queued with a warning, since the estimate may be wrong.
+    Queue,
 }
 
 /// Applies `changes` to `base`. A change wins whichever of the parameter's names `base` uses.
@@ -86,7 +97,8 @@ fn rung(method: Option<QuantMethod>, bits: u8) -> Values {
 /// Chooses the method for a variant that changes only the width: none at 0 bits, and HQQ at a width
 /// that bitsandbytes lacks.
 fn choose_method(job: &Params, changes: &mut Values) {
-    let Some(bits) = changes.get("quant_bits").and_then(|bits| plain(bits).parse::<u8>().ok())
+    let Some(bits) =
+        changes.get("quant_bits").and_then(|bits| params::parse_number::<u8>(&plain(bits)))
     else {
         return;
     };
@@ -176,6 +188,26 @@ fn variants(base: &Values, changes: &[Values]) -> Vec<Values> {
     variants
 }
 
+fn settings_of(changes: &Values) -> Vec<Message> {
+    let given = changes.iter().filter(|(_, value)| !value.is_null());
+    given.map(|(name, value)| setting(name, &excerpt(&plain(value)).into())).collect()
+}
+
+/// Refuses a sweep, and names each variant that is too large with the memory that it needs.
+fn too_large(oversized: &[(&Values, Estimate)], some_fit: bool) -> ServiceError {
+    let describe = |(changes, estimate): &(&Values, Estimate)| {
+        msg!(
+            "sweep-oversized-job",
+            settings = settings_of(changes),
+            peak = bytes(estimate.peak_bytes)
+        )
+    };
+    let listed = Vec::from_iter(oversized.iter().take(MAX_VARIANTS_LISTED).map(describe));
+    let device = bytes(oversized[0].1.device_bytes);
+    let jobs = msg!("sweep-oversized", count = oversized.len(), device = device, jobs = listed);
+    ServiceError::SweepTooLarge { jobs, some_fit }
+}
+
 /// Merges the variants' errors. An error that not every variant has says which one has it.
 fn merge_errors(invalid: Vec<(&Values, Vec<FieldError>)>, variants: usize) -> Diagnostics {
     let mut diagnostics = Diagnostics::default();
@@ -185,9 +217,7 @@ fn merge_errors(invalid: Vec<(&Values, Vec<FieldError>)>, variants: usize) -> Di
     {
         let is_general =
             invalid.iter().filter(|(_, errors)| errors.contains(error)).count() == variants;
-        let given = changes.iter().filter(|(_, value)| !value.is_null());
-        let choices =
-            list(given.map(|(name, value)| format!("{name} = {}", excerpt(&plain(value)))));
+        let choices = settings_of(changes);
         let message = error.message.clone();
         diagnostics.error(
             &error.field,
@@ -216,6 +246,7 @@ impl Queue {
         variation: Variation,
         owner: &Principal,
         idempotency_key: Option<String>,
+        on_oversized: Oversized,
     ) -> Result<Sweep, ServiceError> {
         let whole = Values::from_iter([
             ("params".into(), json!(base)),
@@ -238,7 +269,11 @@ impl Queue {
                 let job = resolve(&base);
                 let mut changes = combinations(grid)?;
                 changes.iter_mut().for_each(|changes| choose_method(&job, changes));
-                (base, changes)
+                // The jobs are scored on the same rows, whatever their seeds.
+                let varies_seed = changes.iter().any(|changes| changes.contains_key("seed"));
+                let shared = (varies_seed && job.data.split_seed.is_none())
+                    .then(|| ("split_seed".to_owned(), job.job.seed.into()));
+                (overlaid(&base, &Values::from_iter(shared)), changes)
             }
             Variation::Ladder => {
                 let job = self.request(base.clone()).resolve().0;
@@ -247,12 +282,16 @@ impl Queue {
         };
         let mut jobs = Vec::new();
         let mut invalid = Vec::new();
+        let mut oversized = Vec::new();
         for (values, changes) in variants(&base, &changes).into_iter().zip(&changes) {
             match self.check(values, owner, Purpose::Submit).await {
                 Ok(job)
                     if jobs
                         .iter()
                         .any(|(known, _): &(Checked, _)| known.params == job.0.params) => {}
+                Ok((checked, _)) if checked.is_too_large() && on_oversized != Oversized::Queue => {
+                    oversized.extend(checked.estimate.map(|estimate| (changes, estimate)));
+                }
                 Ok(job) => jobs.push(job),
                 Err(ServiceError::Invalid(diagnostics)) => {
                     let has_hit_limit = diagnostics.errors.iter().any(checker::is_failure);
@@ -267,6 +306,9 @@ impl Queue {
         }
         if !invalid.is_empty() {
             return Err(ServiceError::Invalid(merge_errors(invalid, changes.len())));
+        }
+        if !oversized.is_empty() && (on_oversized == Oversized::Refuse || jobs.is_empty()) {
+            return Err(too_large(&oversized, !jobs.is_empty()));
         }
         let params = Vec::from_iter(jobs.iter().map(|(checked, _)| &checked.params));
         let _no_deletion = self.deletions.hold_inputs(before_check, params).await?;

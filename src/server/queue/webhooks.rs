@@ -30,7 +30,7 @@ fn report(job: &Job) -> Value {
         "owner": job.owner,
         "tags": job.tags,
         "summary": job.summary,
-        "error": job.error.as_ref().map(|error| error.render(Lang::En)),
+        "error": job.error.as_ref().map(|error| error.render(Lang::EN)),
     })
 }
 

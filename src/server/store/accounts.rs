@@ -1,8 +1,12 @@
 //! Stores users, and the hashes of their passwords, sessions and tokens.
 
+use nibble::msg;
+use nibble::util::i18n::excerpt;
+use sqlx::types::Json;
 use sqlx::{query, query_as, query_scalar};
 
 use super::Store;
+use super::case_folding::any_case;
 
 pub type UserId = i64;
 
@@ -52,8 +56,11 @@ impl Store {
         query_as("SELECT * FROM users ORDER BY is_disabled, name").fetch_all(&self.readers).await
     }
 
+    /// Finds a user by name, in any letter case. Earlier releases allowed names that differ only in the
+    /// case of letters outside ASCII, so the closest match comes first.
     pub async fn user_named(&self, name: &str) -> sqlx::Result<Option<User>> {
-        query_as("SELECT * FROM users WHERE name = ?")
+        query_as("SELECT * FROM users WHERE name GLOB ? ORDER BY name = ? DESC, id LIMIT 1")
+            .bind(any_case(&excerpt(name)))
             .bind(name)
             .fetch_optional(&self.readers)
             .await
@@ -67,13 +74,14 @@ impl Store {
         is_admin: bool,
     ) -> sqlx::Result<bool> {
         let insert = query(
-            "INSERT INTO users (name, password_hash, is_admin) VALUES (?, ?, ?)
-             ON CONFLICT DO NOTHING",
+            "INSERT INTO users (name, password_hash, is_admin) SELECT ?, ?, ?
+             WHERE NOT EXISTS (SELECT 1 FROM users WHERE name GLOB ?)",
         );
         Ok(insert
             .bind(name)
             .bind(password_hash)
             .bind(is_admin)
+            .bind(any_case(name))
             .execute(&self.writer)
             .await?
             .rows_affected()
@@ -93,7 +101,8 @@ impl Store {
         transaction.commit().await
     }
 
-    /// Applies the change, or returns false if that would take the last admin away.
+    /// Applies the change, or returns false if that would take the last admin away. A disabled account
+    /// loses its sessions and tokens for good, and its queued jobs are stopped.
     pub async fn change_user(&self, id: UserId, change: Change) -> sqlx::Result<bool> {
         let (is_admin, is_disabled) = match change {
             Change::Admin => (Some(true), None),
@@ -101,20 +110,30 @@ impl Store {
             Change::Disabled => (None, Some(true)),
             Change::Enabled => (None, Some(false)),
         };
+        let mut transaction = self.writer.begin_with("BEGIN IMMEDIATE").await?;
+        // This comes before the update too, for an account that an earlier release has disabled.
+        let revoke = || {
+            let delete = "DELETE FROM credentials WHERE user_id = (SELECT id FROM users WHERE id = ? AND is_disabled)";
+            query(delete).bind(id)
+        };
+        revoke().execute(&mut *transaction).await?;
         let update = query(
             "UPDATE users SET is_admin = coalesce(?1, is_admin),
                  is_disabled = coalesce(?2, is_disabled)
              WHERE id = ?3 AND (?1 IS 1 OR ?2 IS 0 OR NOT is_admin OR is_disabled
                  OR EXISTS (SELECT 1 FROM users WHERE id != ?3 AND is_admin AND NOT is_disabled))",
         );
-        Ok(update
-            .bind(is_admin)
-            .bind(is_disabled)
-            .bind(id)
-            .execute(&self.writer)
-            .await?
-            .rows_affected()
-            > 0)
+        let updated = update.bind(is_admin).bind(is_disabled).bind(id).execute(&mut *transaction);
+        let is_changed = updated.await?.rows_affected() > 0;
+        if is_changed && is_disabled == Some(true) {
+            revoke().execute(&mut *transaction).await?;
+            let stop = query(
+                "UPDATE jobs SET status = 'stopped', finished_at = unixepoch(), error = ?
+                 WHERE owner_id = ? AND status = 'queued'",
+            );
+            stop.bind(Json(msg!("job-owner-disabled"))).bind(id).execute(&mut *transaction).await?;
+        }
+        transaction.commit().await.map(|()| is_changed)
     }
 
     /// Adds a session, but only while the password is still the one that was checked.

@@ -29,6 +29,14 @@ macro_rules! last_position {
     };
 }
 
+/// Expands to the SQL that joins each job with its parameters that may name a path, as `path`.
+macro_rules! jobs_with_inputs {
+    () => {
+        "jobs, json_tree(json_extract(params, '$.data_path', '$.valid_path', '$.model',
+             '$.init_from', '$.tokenizer', '$.teacher_model', '$.reward')) AS path"
+    };
+}
+
 pub(super) async fn insert_job(
     transaction: &mut SqliteConnection,
     job: &Checked,
@@ -123,16 +131,25 @@ impl Store {
     /// Returns each path that a job which may yet train reads from, and each run that is a finished
     /// adapter's base, with those jobs.
     pub async fn paths_in_use(&self) -> sqlx::Result<Vec<(String, Json<Vec<JobId>>)>> {
-        let paths = query_as(
-            "SELECT path.value, json_group_array(jobs.id)
-             FROM jobs, json_tree(json_extract(params,
-                 '$.data_path', '$.valid_path', '$.model', '$.init_from', '$.tokenizer',
-                 '$.teacher_model', '$.reward')) AS path
-             WHERE (status != 'succeeded' OR (words LIKE '%/runs/%'
+        let paths = query_as(concat!(
+            "SELECT path.value, json_group_array(jobs.id) FROM ",
+            jobs_with_inputs!(),
+            " WHERE (status != 'succeeded' OR (words LIKE '%/runs/%'
                      AND params ->> 'tuner' = 'lora' AND path.value = params ->> 'model'))
-                 AND path.type = 'text' AND path.value LIKE '/%' GROUP BY path.value",
-        );
+                 AND path.type = 'text' AND path.value LIKE '/%' GROUP BY path.value"
+        ));
         paths.fetch_all(&self.readers).await
+    }
+
+    /// Returns each path that has `part` in it and that any job names as an input, with those jobs.
+    pub async fn paths_named(&self, part: &str) -> sqlx::Result<Vec<(String, Json<Vec<JobId>>)>> {
+        let paths = query_as(concat!(
+            "SELECT path.value, json_group_array(jobs.id) FROM ",
+            jobs_with_inputs!(),
+            " WHERE instr(params, ?1) AND path.type = 'text' AND instr(path.value, ?1)
+             GROUP BY path.value"
+        ));
+        paths.bind(part).fetch_all(&self.readers).await
     }
 
     /// Returns the newest 100 jobs that succeeded with this model and task.
@@ -253,11 +270,12 @@ impl Store {
     /// Queues a job that has succeeded again, with the parameters of its longer run.
     pub async fn extend(&self, id: JobId, params: &Params) -> sqlx::Result<()> {
         let update = query(concat!(
-        "UPDATE jobs SET status = 'queued', params = ?, summary = NULL, finished_at = NULL, restarts = 0,
+            "UPDATE jobs SET status = 'queued', params = ?, summary = NULL,
+                 state = json_set(state, '$.outcome', 'stopped'), finished_at = NULL, restarts = 0,
                  is_pinned = 0, position = ",
-        last_position!(),
-        " WHERE id = ? AND status = 'succeeded'"
-    ));
+            last_position!(),
+            " WHERE id = ? AND status = 'succeeded'"
+        ));
         update.bind(Json(params)).bind(id).execute(&self.writer).await.map(drop)
     }
 

@@ -2,6 +2,7 @@
 
 use sqlx::{QueryBuilder, Sqlite, query_as};
 
+use super::case_folding::any_case;
 use super::{Job, JobId, Status, Store};
 
 #[derive(Clone, Default)]
@@ -26,15 +27,16 @@ impl Store {
         }
         if let Some(owner) = &listing.owner {
             search
-                .push(" AND owner_id = (SELECT id FROM users WHERE name = ")
-                .push_bind(owner)
-                .push(")");
+                .push(" AND owner_id = ")
+                .push_bind(self.user_named(owner).await?.map(|user| user.id));
         }
         if let Some(tag) = &listing.tag {
             search
-                .push(" AND tags != '[]' AND ")
-                .push_bind(tag)
-                .push(" IN (SELECT value FROM json_each(tags))");
+                .push(
+                    " AND tags != '[]' AND EXISTS (SELECT 1 FROM json_each(tags) WHERE value GLOB ",
+                )
+                .push_bind(any_case(tag))
+                .push(")");
         }
         for word in &listing.words {
             if let Some(id) = word.strip_prefix('#').and_then(|number| number.parse::<JobId>().ok())
@@ -42,12 +44,10 @@ impl Store {
                 search.push(" AND id = ").push_bind(id);
                 continue;
             }
-            let pattern =
-                format!("%{}%", word.replace('!', "!!").replace('%', "!%").replace('_', "!_"));
+
             search
-                .push(" AND concat_ws(' ', '#' || id, words, tags, notes) LIKE ")
-                .push_bind(pattern)
-                .push(" ESCAPE '!'");
+                .push(" AND concat_ws(' ', '#' || id, words, tags, notes) GLOB ")
+                .push_bind(format!("*{}*", any_case(word)));
         }
         search.push(" ORDER BY id DESC LIMIT ").push_bind(listing.limit + 1);
         let mut ids: Vec<JobId> = search.build_query_scalar().fetch_all(&self.readers).await?;

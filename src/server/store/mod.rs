@@ -3,6 +3,7 @@
 
 mod accounts;
 mod allowed;
+mod case_folding;
 mod disk_use;
 mod job;
 mod jobs;

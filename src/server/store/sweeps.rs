@@ -3,7 +3,7 @@
 use nibble::params::{JobMetadata, Params};
 use nibble::plan::preflight::Checked;
 use sqlx::types::Json;
-use sqlx::{query, query_scalar};
+use sqlx::{query, query_as, query_scalar};
 
 use super::jobs::insert_job;
 use super::{Idempotency, Job, JobId, Store, UserId};
@@ -15,6 +15,8 @@ pub struct Sweep {
     pub is_ladder: bool,
     /// A sweep has at least one job. They stand in the order in which they were queued.
     pub jobs: Vec<Job>,
+    /// This many of its jobs have been deleted.
+    pub deleted: usize,
 }
 
 impl Store {
@@ -29,8 +31,9 @@ impl Store {
         mut idempotency: Option<&Idempotency>,
     ) -> sqlx::Result<Option<SweepId>> {
         let mut transaction = self.writer.begin_with("BEGIN IMMEDIATE").await?;
-        let sweep =
-            query_scalar("INSERT INTO sweeps (is_ladder) VALUES (?) RETURNING id").bind(is_ladder);
+        let sweep = query_scalar("INSERT INTO sweeps (is_ladder, size) VALUES (?, ?) RETURNING id")
+            .bind(is_ladder)
+            .bind(jobs.len() as i64);
         let id = sweep.fetch_all(&mut *transaction).await?.pop();
         let mut float_job = None;
         for (job, metadata) in jobs {
@@ -57,13 +60,16 @@ impl Store {
     }
 
     pub async fn sweep(&self, id: SweepId) -> sqlx::Result<Option<Sweep>> {
-        let is_ladder = query_scalar("SELECT is_ladder FROM sweeps WHERE id = ?").bind(id);
-        let is_ladder = is_ladder.fetch_optional(&self.readers).await?;
+        let row = query_as("SELECT is_ladder, size FROM sweeps WHERE id = ?").bind(id);
+        let row: Option<(bool, u32)> = row.fetch_optional(&self.readers).await?;
         let ids: Vec<JobId> = query_scalar("SELECT id FROM jobs WHERE sweep_id = ?")
             .bind(id)
             .fetch_all(&self.readers)
             .await?;
         let jobs = Vec::from_iter(self.jobs(&ids).await?.into_iter().rev());
-        Ok(is_ladder.filter(|_| !jobs.is_empty()).map(|is_ladder| Sweep { id, is_ladder, jobs }))
+        Ok(row.filter(|_| !jobs.is_empty()).map(|(is_ladder, size)| {
+            let deleted = (size as usize).saturating_sub(jobs.len());
+            Sweep { id, is_ladder, jobs, deleted }
+        }))
     }
 }

@@ -30,7 +30,7 @@ pub fn of(uri: &Uri, headers: &HeaderMap) -> Lang {
     asked_for(uri)
         .or_else(remembered)
         .or_else(|| preferred(&header(header::ACCEPT_LANGUAGE)))
-        .unwrap_or(Lang::En)
+        .unwrap_or(Lang::EN)
 }
 
 pub fn asked_for(uri: &Uri) -> Option<Lang> {

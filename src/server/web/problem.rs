@@ -11,6 +11,7 @@ use nibble::util::i18n::{ErrorKind, Lang, Message};
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use super::notice::{self, Notice};
 use super::pages::{self, PageContext};
 use crate::error::ServiceError;
 
@@ -124,6 +125,7 @@ impl<E: Into<ServiceError>> From<E> for ApiError {
             ServiceError::NotFound(message) => ApiError::new(StatusCode::NOT_FOUND, message),
             ServiceError::Forbidden(message) => ApiError::new(StatusCode::FORBIDDEN, message),
             ServiceError::TooLarge(_) => ApiError::new(StatusCode::CONFLICT, msg!("job-too-large")),
+            ServiceError::SweepTooLarge { jobs, .. } => ApiError::new(StatusCode::CONFLICT, jobs),
             ServiceError::Invalid(diagnostics) => ApiError::invalid(diagnostics.errors),
             ServiceError::Conflict(message) => ApiError::new(StatusCode::CONFLICT, message),
             ServiceError::Unavailable(message) => {
@@ -158,6 +160,14 @@ pub async fn render(page: PageContext, request: Request, next: Next) -> Response
     let is_get = request.method().is_safe();
     let for_script =
         for_openai || path.starts_with("/api/") || path == "/metrics" || path.ends_with("/ask");
+    // A person who has pressed a button or a download link goes back to that page. The job form
+    // is left out, since only the browser's Back button would bring its values back.
+    let is_action = !is_get
+        && (path == "/storage"
+            || path.split('/').nth(2).is_some_and(|id| id.parse::<i64>().is_ok()));
+    let is_download = is_get && (path.starts_with("/api/") || path.contains("/exports/"));
+    let origin = notice::referring_page(request.headers())
+        .filter(|_| (is_action && !path.starts_with("/presets/")) || is_download);
     let mut response = next.run(request).await;
     let status = response.status();
     let is_page = response
@@ -167,16 +177,20 @@ pub async fn render(page: PageContext, request: Request, next: Next) -> Response
     if status.as_u16() < 400 || is_page {
         return response;
     }
-    if status == StatusCode::UNAUTHORIZED && is_get && !for_script {
+    if status == StatusCode::UNAUTHORIZED && is_get && (!for_script || origin.is_some()) {
         return pages::login::redirect_to_login(&page);
     }
     let api_error =
         response.extensions_mut().remove().unwrap_or_else(|| ApiError::from_status(status));
+    if let Some(origin) = origin.filter(|_| status != StatusCode::UNAUTHORIZED) {
+        return Notice { is_error: true, text: api_error.causes(page.lang).join(" ") }.on(&origin);
+    }
+    let script_lang = page.lang.with_names();
     let mut rendered = match (for_openai, for_script) {
         (true, _) => {
-            axum::Json(super::api::openai::error_body(&api_error, page.lang)).into_response()
+            axum::Json(super::api::openai::error_body(&api_error, script_lang)).into_response()
         }
-        (_, true) => api_error.json(page.lang),
+        (_, true) => api_error.json(script_lang),
         _ => pages::error(&page, &api_error),
     };
     // OpenAI's clients try again after a 409, and expect a 400 for what is wrong with a request.

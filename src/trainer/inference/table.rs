@@ -1,5 +1,7 @@
 //! Runs inference with a trained tabular model.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use nibble::data::tabular::{Reader, Row, Schema};
 use nibble::data::{self, Dataset, Example, Source};
@@ -66,13 +68,20 @@ impl InferenceModel for TableInference<'_> {
             Dataset::of_schema(&source, &schema.expected_columns(), false)?;
         let mut examples = examples.peekable();
         let mut done = 0;
+        // Each column is warned of once, for its first unknown value.
+        let mut unknown = BTreeMap::new();
         while examples.peek().is_some() {
             progress(Phase::Sample, done, 0)?;
             let mut lines = Vec::new();
             let mut rows = Vec::<Row>::new();
             for row in examples.by_ref().take(BATCH_ROWS) {
                 let data::Row { place, content } = row?.and_then(|example| match example {
-                    Example::Fields(fields) => schema.encode(&fields),
+                    Example::Fields(fields) => {
+                        for (column, warning) in schema.unknown_categories(&fields) {
+                            unknown.entry(column).or_insert(warning);
+                        }
+                        schema.encode(&fields)
+                    }
                     _ => unreachable!("a table's rows are fields"),
                 });
                 let Ok(row) = content.map_err(|reason| warn(place.say(reason))) else { continue };
@@ -85,23 +94,20 @@ impl InferenceModel for TableInference<'_> {
                 say(super::keyed_result("line", line, prediction))
             })?;
         }
-        Ok(mapping.omissions.file_warnings().into_iter().try_for_each(warn)?)
+        Ok(unknown.into_values().chain(mapping.omissions.file_warnings()).try_for_each(warn)?)
     }
 
     fn answer(&self, question: Question) -> Result<Answers<'_>> {
         let Question::Inputs(cells) = question else {
             return Err(msg!("question-needs-text").into());
         };
-        let row = self
-            .predictor
-            .schema
-            .encode(&data::read_given(&cells, &self.predictor.schema.expected_columns())?)?;
-        Ok(Box::new(
-            self.predictor
-                .predict(&[row])?
-                .into_iter()
-                .map(|prediction| Ok(Answer::Result(prediction))),
-        ))
+        let schema = &self.predictor.schema;
+        let fields = data::read_given(&cells, &schema.expected_columns())?;
+        let predictions = self.predictor.predict(&[schema.encode(&fields)?])?;
+        let warnings = schema.unknown_categories(&fields).into_iter().map(|(_, warning)| warning);
+        let answers =
+            warnings.map(Answer::Warning).chain(predictions.into_iter().map(Answer::Result));
+        Ok(Box::new(answers.map(Ok)))
     }
 
     fn eval_loss(&self, _: &Params, _: usize) -> Result<(f64, usize)> {

@@ -9,7 +9,7 @@ use nibble::data::text::fit;
 use nibble::data::tokenize::{Encoder, Tokenized};
 use nibble::data::{Chat, Dataset, Example, Place, Row, Source};
 use nibble::io::archive::Entry;
-use nibble::model::{BaseModel, ModelLocation};
+use nibble::model::{Adapter, BaseModel, ModelLocation, result_folder};
 use nibble::msg;
 use nibble::params::{Objective as ObjectiveKind, Params, RowKind, Tuner, Values};
 use nibble::plan::memory::TextPlan;
@@ -44,6 +44,8 @@ pub struct TextInference<'a> {
     vocabulary: OnceCell<Vocabulary>,
     /// Without an adapter, the model before training is a second network, loaded on first use.
     base_network: OnceCell<Network>,
+    /// This is the base with the adapter that `init_from` names. It is loaded when it is first needed.
+    starting_network: OnceCell<Network>,
     /// These are the replies that the trained model is writing, and those of the model before training.
     batches: [Batch; 2],
     /// Each batch's KV caches may take this much, which is an eighth of what the loaded model left free.
@@ -84,6 +86,7 @@ impl<'a> TextInference<'a> {
             base,
             network,
             base_network: OnceCell::new(),
+            starting_network: OnceCell::new(),
             vocabulary: OnceCell::new(),
             batches: Default::default(),
             cache_bytes: hardware::free_bytes(context.device) / 8,
@@ -130,7 +133,10 @@ impl<'a> TextInference<'a> {
     /// Returns the trained decoder or the one before training, with the pass that it runs under.
     pub(super) fn decoder(&self, is_for_base: bool) -> Result<(&Decoder, Pass)> {
         Ok(match is_for_base {
-            true => (self.base_network()?.decoder(), Pass::Base),
+            true => match self.starting_network()? {
+                Some(network) => (network.decoder(), Pass::Eval),
+                None => (self.base_network()?.decoder(), Pass::Base),
+            },
             false => (self.network.decoder(), Pass::Eval),
         })
     }
@@ -203,7 +209,28 @@ impl<'a> TextInference<'a> {
         self.reply(prompt.into(), (settings, 0), None, is_for_base, always_admitted)
     }
 
-    /// Returns the network that gives the model before training under `Pass::Base`. With an adapter
+    /// Returns the model that the job started from, if `init_from` gave it an adapter. A whole model
+    /// that `init_from` names is the job's base.
+    fn starting_network(&self) -> Result<Option<&Network>> {
+        let Some(earlier) = &self.trained.params.tuning.init_from else { return Ok(None) };
+        if self.starting_network.get().is_none() {
+            let folder =
+                result_folder(earlier).map_err(|_| msg!("start-model-gone", path = earlier))?;
+            if Adapter::open(&folder)?.is_none() {
+                return Ok(None);
+            }
+            let start =
+                ModelLocation { trained: Some(earlier.clone()), ..self.trained.base_location() };
+            let quantizes =
+                self.trained.base_plan().quantizes && self.trained.packed_base.is_none();
+            let plan = LoadPlan { adds_adapter: true, quantizes, ..self.trained.base_plan() };
+            let (_, network) = load_network(self.trained, &start, plan, self.network.context)?;
+            self.starting_network.get_or_init(|| network);
+        }
+        Ok(self.starting_network.get())
+    }
+
+    /// Returns the network that gives the bare base model under `Pass::Base`. With an adapter
     /// that is the trained network itself, because that pass turns the adapter off.
     pub(super) fn base_network(&self) -> Result<&Network> {
         let has_own_base =

@@ -5,6 +5,7 @@ use std::fs;
 use anyhow::Result;
 use nibble::io::files::ignore_missing;
 use nibble::msg;
+use nibble::params::Split;
 use nibble::protocol::{FORMAT_VERSION, Metrics, Phase, Summary};
 use nibble::util::i18n::ErrorKind;
 
@@ -110,6 +111,11 @@ impl<T: Task> Trainer<'_, T> {
             template_time: setup.reporter.folder.read_template_time(),
             best_step: state.best.as_ref().map(|best| best.step),
             eval_split: eval.is_some().then_some(setup.scored.0),
+            eval_rows_hash: match setup.scored.0 {
+                Split::Val => setup.fingerprints.valid_data.clone(),
+                Split::Test => setup.fingerprints.test_data.clone(),
+                Split::Train | Split::All => None,
+            },
             eval_before: state.eval_before.clone(),
             eval,
         }

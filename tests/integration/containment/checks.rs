@@ -304,7 +304,7 @@ fn a_checker_ends_with_its_client_and_the_systems_own_limits_give_a_422() {
     assert_eq!(std::fs::read_to_string(format!("/proc/{pid}/oom_score_adj")).unwrap(), "1000\n");
     signal(pid, Signal::KILL);
     assert_eq!(status(&client), 422);
-    assert_mentions(&io::read_to_string(client).unwrap(), &["than the system would give"]);
+    assert_mentions(&io::read_to_string(client).unwrap(), &["than the system could provide"]);
 
     let job = sandbox.job(json!({}));
     let [first, second] = [(); 2].map(|()| {
@@ -315,7 +315,7 @@ fn a_checker_ends_with_its_client_and_the_systems_own_limits_give_a_422() {
     let limit = Rlimit { current: Some(400 << 20), maximum: Some(400 << 20) };
     prlimit(Pid::from_raw(first[0] as i32), Resource::As, limit).unwrap();
     let reply = server.post(CHECK, &sandbox.job(json!({"chat_template": DOUBLED_TEXT})));
-    assert_mentions(&refusal_at("chat_template", reply), &["than the system would give"]);
+    assert_mentions(&refusal_at("chat_template", reply), &["than the system could provide"]);
 
     assert_eq!(server.post(CHECK, &job).status, 200);
     let pid = server.children("checker")[0];

@@ -56,7 +56,7 @@ fn a_card_decides_the_splits_of_a_folder_and_a_zip() {
             &[],
             json!(FILES),
             json!(null),
-            &["no data file"],
+            &["None of the data files"],
         ),
     ];
     for (configs, flags, expected, valid_rows, named) in cases {
@@ -116,7 +116,7 @@ fn a_test_split_never_stands_in_for_missing_training_files() {
     sandbox.write("set.zip", zip_of(files(configs)));
     assert_mentions(
         &refused(sandbox.inspect("set.zip", "llm-sft", &[])),
-        &["“train”", "parts: test"],
+        &["“train”", "splits: test"],
     );
 }
 

@@ -83,6 +83,14 @@ effects! {
         shuffled.retain(|loss| !fixed.contains(loss));
         assert_eq!(shuffled, [0.0; 0]);
     }
+    split_seed(lab) {
+        let rows = |split_seed: u32, seed: u32| {
+            let run = lab.run_with(split_seed, json!({"seed": seed, "valid_ratio": 0.4}));
+            run.json("summary.json")["eval_rows_hash"].take()
+        };
+        let first = rows(1, 5);
+        assert!(first.is_string() && first == rows(1, 6) && first != rows(2, 5));
+    }
     drop_last(lab) {
         assert_eq!([false, true].map(|drop| lab.run_with(drop, json!({"train_batch_size": 3})).figure("/steps")), [3.0, 2.0]);
     }

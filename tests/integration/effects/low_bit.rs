@@ -71,7 +71,7 @@ effects! {
         let vocabulary = &mut tokenizer["model"]["vocab"];
         (vocabulary["a"], vocabulary["b"]) = (vocabulary["b"].clone(), vocabulary["a"].clone());
         lab.sandbox.edited_model("swapped", "tokenizer.json", tokenizer);
-        assert!(lab.refusal("swapped", qat(json!({}))).contains("has another vocabulary"));
+        assert!(lab.refusal("swapped", qat(json!({}))).contains("has a different vocabulary"));
     }
     distill_weight(lab) {
         let [of_labels, of_teacher] = only_changes_the_later_stages(&lab, [json!(0), json!(1)]);

@@ -105,7 +105,7 @@ effects! {
     tuner(lab) {
         let run = lab.run_with("full", json!({"quant_bits": 0}));
         assert!(tensors(&run.0.join("model/model.safetensors"), "embed_tokens").len() == 1 && !run.adapter_path().exists());
-        assert_mentions(&lab.refusal("full", json!({})), &["[tuner]", "quant_bits 0"]);
+        assert_mentions(&lab.refusal("full", json!({})), &["[tuner]", "quant_bits to 0"]);
     }
     lora_rank(lab) {
         assert!(tensors(&lab.run(3).adapter_path(), "lora_A").values().all(|matrix| matrix.len() == 3 * 64));

@@ -133,7 +133,7 @@ effects! {
         let lowest = run.events("eval").iter().map(|event| event["metrics"]["loss"].as_f64().unwrap()).fold(f64::MAX, f64::min);
         assert_eq!(run.figure("/eval/loss"), lowest);
         assert!(tensors(&run.adapter_path(), "").into_values().eq(tensors(&run.checkpoint(best as u64), "weights.").into_values()));
-        assert_mentions(&lab.refusal(2, json!({"valid_path": null})), &["needs validation rows"]);
+        assert_mentions(&lab.refusal(2, json!({"valid_path": null})), &["needs validation data"]);
     }
 
     device(lab) {

@@ -53,16 +53,14 @@ fn the_marks_follow_the_bits_the_length_and_the_hub() {
 fn a_prefilled_method_follows_each_model_and_a_chosen_one_stays() {
     const STORED: &str = "openai/gpt-oss-20b";
     let (_sandbox, server) = server();
-    let fits = |model: &str, method: &str, prefilled: Value| {
-        let memo = json!({"quant_bits": 4, "quant_method": prefilled}).to_string();
-        let form =
-            json!({"model": model, "quant_bits": 4, "quant_method": method, "form_prefill": memo});
+    let fits = |model: &str, method: &str| {
+        let form = json!({"model": model, "quant_method": method, "form_token": "t"});
         let answer = marks(&server, form);
         [MEDIUM, STORED].map(|model| answer["marks"][model]["fit"].clone())
     };
-    assert_eq!(fits(SMALL, "bnb", "bnb".into()), ["fits", "over"]);
-    assert_eq!(fits(STORED, "stored", "stored".into()), ["fits", "over"]);
-    assert_eq!(fits(SMALL, "bnb", Value::Null), ["fits", "unsuited"]);
+    assert_eq!(fits(SMALL, ""), ["fits", "over"]);
+    assert_eq!(fits(STORED, ""), ["fits", "over"]);
+    assert_eq!(fits(SMALL, "bnb"), ["fits", "unsuited"]);
 }
 
 #[test]

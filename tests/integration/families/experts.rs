@@ -209,7 +209,7 @@ fn what_experts_cannot_do_is_refused_with_a_remedy() {
         ("qwen3-moe", json!({"use_dora": true}), vec!["use_dora", "k_proj,o_proj,q_proj,v_proj"]),
         ("qwen3-moe", json!({"lora_dropout": 0.1}), vec!["lora_dropout", "PEFT"]),
         ("mixtral", json!({"target_modules": "w1"}), vec!["w1", "w3", "both or neither"]),
-        ("qwen3-moe", json!({"target_modules": "experts.2.down_proj"}), vec!["expert's number"]),
+        ("qwen3-moe", json!({"target_modules": "experts.2.down_proj"}), vec!["an expert index"]),
         (
             "qwen3-moe",
             json!({"quant_skip_modules": "model.layers.0.mlp.experts.1"}),

@@ -29,7 +29,7 @@ fn running_out_of_memory_in_a_kernels_check_does_not_blame_the_kernel() {
     let complaint =
         text(&sandbox.train_command("run", gpu_job(&sandbox, json!({}))).output().unwrap().stderr);
     assert!(
-        complaint.contains("Out of memory") && !complaint.contains("failed its check"),
+        complaint.contains("Out of memory") && !complaint.contains("failed its self-test"),
         "{complaint}"
     );
 }

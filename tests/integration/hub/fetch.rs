@@ -34,7 +34,7 @@ fn fetch_and_work_offline(mut sandbox: Sandbox, hub: &str) -> [Value; 2] {
     assert_eq!(run.warnings(), "[]", "every file is cached or known to be absent");
     sandbox.export("run", "merged", "merged", &[]);
     let again = fetch(&sandbox, &["org/tiny", "--hub", hub]);
-    assert_mentions(&text(&again.stderr), &["could not be checked"]);
+    assert_mentions(&text(&again.stderr), &["could not check whether"]);
     assert_eq!(succeeded(again), fetched[0]);
     assert_eq!(fetch(&sandbox, &["org/other", "--hub", hub]).status.code(), Some(1));
     fetched
@@ -90,7 +90,7 @@ fn a_part_of_a_dataset_is_fetched_alone_and_a_mistake_is_explained() {
         (&["org/configs/fr"], "no file or folder “fr”"),
         (&["org/tiny", "--revision", "v9"], "no revision “v9”"),
         (&["hf://datasets/org/sums", "--revision", "v2"], "Leave out --revision"),
-        (&["./data.jsonl"], "not an id"),
+        (&["./data.jsonl"], "not an ID"),
     ] {
         assert_mentions(&refused(fetch(&sandbox, arguments)), &[part]);
     }

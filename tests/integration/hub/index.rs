@@ -46,7 +46,7 @@ fn the_check_takes_a_whole_index_and_names_what_another_lacks() {
         publish(&sandbox, name, |tensor| Some(tensor.to_owned()));
         assert_eq!(check().status, 200, "{}", check().text());
         publish(&sandbox, name, |tensor| (!tensor.contains(part)).then(|| tensor.to_owned()));
-        assert_mentions(&check().text(), &["The weights lack", part]);
+        assert_mentions(&check().text(), &["The weights have no tensor", part]);
     }
     assert!(mock.seen("part.safetensors").is_empty());
 }

@@ -78,7 +78,7 @@ fn a_member_pushes_only_with_their_own_token_which_no_restart_replaces() {
     let admin = Client { url: server.url.clone(), ..admin };
     assert_eq!(wait_for_status(&admin, &format!("{PUSHES}/2"), "done")["repo"], "later");
     let forgotten = wait_for_status(&admin, &format!("{PUSHES}/3"), "failed");
-    assert_mentions(forgotten["error"].as_str().unwrap(), &["stores no user's token"]);
+    assert_mentions(forgotten["error"].as_str().unwrap(), &["does not store users' tokens"]);
     assert!(hubs.repo("models/team/dropped")["commits"] == 0);
     assert!(hubs.repo("models/team/mine").is_null());
 }

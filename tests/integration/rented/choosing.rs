@@ -41,7 +41,7 @@ async fn the_form_shows_the_hardware_and_asks_before_it_rents() {
     let rental = wait_for("the rental", || site.cloud.requests("POST /api/jobs/team").pop());
     assert_eq!(rental["body"]["flavor"], "h200");
     assert_eq!(rental["body"]["timeoutSeconds"], 8 * 3600);
-    assert_mentions(&server.get("/jobs/2").text(), &["as many of these machines"]);
+    assert_mentions(&server.get("/jobs/2").text(), &["limit on machines of this type"]);
 }
 
 #[test]
@@ -81,7 +81,7 @@ fn an_autotrain_file_runs_on_its_backend_and_pushes_its_result() {
         .args(["--push-to-hub", "false"])
         .output()
         .unwrap();
-    assert_mentions(&text(&here.stderr), &["runs the job locally"]);
+    assert_mentions(&text(&here.stderr), &["the job runs locally"]);
     succeeded(here);
     wait_for("the push", || (site.cloud.repo("models/shared/sums")["commits"] == 1).then_some(()));
 }

@@ -55,7 +55,8 @@ impl Browser {
         let (driver, port) = (0..3).find_map(|_| start()).expect("chromedriver starts");
 
         let quiet = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
-            --disable-component-update --disable-sync --disable-dev-shm-usage --window-size=1280,720";
+            --disable-component-update --disable-sync --disable-dev-shm-usage --disable-back-forward-cache \
+            --window-size=1280,720";
         let mut arguments: Vec<String> = quiet.split(' ').map(str::to_owned).collect();
         arguments.push(format!("--accept-lang={language}"));
         arguments.extend(is_dark.then(|| "--blink-settings=preferredColorScheme=0".to_owned()));
@@ -100,6 +101,53 @@ impl Browser {
             .unwrap();
         input.clear().await.unwrap();
         input.send_keys(value).await.unwrap();
+    }
+
+    pub async fn choose(&self, name: &str, value: &str) {
+        let select = self.find(&format!("[name={name}]")).await;
+        let open = "arguments[0].closest('details')?.setAttribute('open', '')";
+        self.client.execute(open, vec![json!(select)]).await.unwrap();
+        select.select_by_value(value).await.unwrap();
+    }
+
+    pub async fn go(&self, server: &super::Client, path: &str) {
+        self.client.goto(&format!("{}{path}", server.url)).await.unwrap();
+    }
+
+    /// Clicks something that leads to another page, and waits for that page.
+    pub async fn follow(&self, selector: &str) {
+        self.evaluate("document.documentElement.dataset.left = ''").await;
+        self.click(selector).await;
+        self.find("html:not([data-left])").await;
+    }
+
+    /// Clicks a button that asks for confirmation. Returns the question, and waits for the next page.
+    pub async fn confirm(&self, selector: &str) -> String {
+        self.evaluate("document.documentElement.dataset.left = ''").await;
+        self.click(selector).await;
+        let question = self.client.get_alert_text().await.unwrap();
+        self.client.accept_alert().await.unwrap();
+        self.find("html:not([data-left])").await;
+        question
+    }
+
+    /// Returns the text of an element that can be seen.
+    pub async fn text(&self, selector: &str) -> String {
+        self.find(selector).await;
+        // A page that refreshes itself may replace the element between two requests of the driver.
+        let text =
+            self.evaluate(&format!("document.querySelector({}).innerText", json!(selector))).await;
+        text.as_str().unwrap().to_owned()
+    }
+
+    pub async fn has(&self, selector: &str) -> bool {
+        self.evaluate(&format!("document.querySelector({}) !== null", json!(selector))).await
+            == true
+    }
+
+    /// Returns what an input holds.
+    pub async fn value(&self, name: &str) -> String {
+        self.find(&format!("[name={name}]")).await.prop("value").await.unwrap().unwrap()
     }
 
     pub async fn evaluate(&self, expression: &str) -> Value {

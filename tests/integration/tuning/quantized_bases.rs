@@ -242,8 +242,8 @@ fn the_check_says_how_a_base_is_stored_and_refuses_another_method() {
         (json!({"model": gptq}), "Set quant_method to stored with 4 bits"),
         (json!({"model": gptq, "quant_method": "stored", "quant_bits": 8}), "with 4 bits"),
         (json!({"model": fp8, "quant_bits": 0, "tuner": "full"}), "\"tuner\""),
-        (json!({"quant_method": "stored"}), "not stored quantized"),
-        (image_job(json!({"quant_method": "stored"})), "not stored quantized"),
+        (json!({"quant_method": "stored"}), "not already quantized"),
+        (image_job(json!({"quant_method": "stored"})), "not already quantized"),
         (
             json!({"model": quantized_model(&sandbox, "int-rows", json!({"format": "marlin-24"}))}),
             "marlin-24",

@@ -17,6 +17,7 @@ use sha2::{Digest, Sha256};
 use super::models::JobModel;
 use super::server::Server;
 use crate::cli::print_text;
+use crate::download_names::{MODELFILE, modelfile_for, stem};
 
 #[derive(clap::Args)]
 #[group(id = "download")]
@@ -64,10 +65,7 @@ fn export(given: &Arguments, server: &mut Server) -> Result<(String, String)> {
     let url = plain(&export["url"]);
     let source = url.split_once("/api/v1").unwrap_or_default().1;
     let extension = Path::new(source).extension().and_then(|own| own.to_str()).unwrap_or("zip");
-    Ok((
-        source.to_owned(),
-        format!("nibble-job-{job}-{}.{extension}", plain(&name).replace('/', "-")),
-    ))
+    Ok((source.to_owned(), format!("{}.{extension}", stem(*job, &plain(&name).replace('/', "-")))))
 }
 
 /// Fetches what `output` still lacks. The partial file is named after the version of its source, so that a
@@ -114,17 +112,16 @@ fn fetch(source: &str, output: &Path, server: &mut Server) -> Result<()> {
 
 /// Writes Ollama's Modelfile beside a downloaded GGUF file, with that file's name in it.
 fn write_modelfile(folder: &str, gguf: &Path, server: &mut Server) -> Result<()> {
-    let path = gguf.with_extension("Modelfile");
+    let path = gguf.with_extension(MODELFILE);
     if path.exists() {
         server.display.warn(&msg!("client-file-exists", path = path.as_path()));
         return Ok(());
     }
     let text = server
-        .checked(server.getting(&format!("{folder}/Modelfile")).call())?
+        .checked(server.getting(&format!("{folder}/{MODELFILE}")).call())?
         .body_mut()
         .read_to_string()?;
-    let (_, settings) = text.split_once('\n').unwrap_or_default();
-    let text = format!("FROM ./{}\n{settings}", gguf.file_name().unwrap_or_default().display());
+    let text = modelfile_for(&gguf.file_name().unwrap_or_default().to_string_lossy(), &text);
     Ok(std::fs::write(&path, text).map_err(|error| unwritable(&path, error))?)
 }
 

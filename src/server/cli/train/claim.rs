@@ -5,7 +5,7 @@ use nibble::model::{TensorFile, checkpoint_header};
 use nibble::msg;
 use nibble::params::{Params, ReaderVersion};
 use nibble::protocol::{RunFolder, RunLock};
-use nibble::util::i18n::{Message, list};
+use nibble::util::i18n::Message;
 
 pub struct Claim {
     pub lock: RunLock,
@@ -93,6 +93,6 @@ fn refuse_changes(params: &Params, earlier: &Params, finished: bool) -> Result<(
     if changes.is_empty() {
         Ok(())
     } else {
-        Err(msg!("resume-settings-changed", changes = list(changes)))
+        Err(msg!("resume-settings-changed", changes = changes))
     }
 }

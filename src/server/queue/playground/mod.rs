@@ -43,6 +43,8 @@ pub struct Conversation {
     pub note: Message,
     pub device: String,
     pub answers: mpsc::UnboundedReceiver<Answer>,
+    /// These have been taken out of the answers so far.
+    pub warnings: Vec<Message>,
     _share: Option<OwnedSemaphorePermit>,
 }
 
@@ -114,6 +116,7 @@ impl Queue {
                         note: session.place.note.clone(),
                         device: session.place.device(),
                         answers,
+                        warnings: Vec::new(),
                         _share: share,
                     });
                 }

@@ -32,7 +32,7 @@ pub struct EvaluationBody {
     /// The model had the weights of this step.
     step: Option<u64>,
     metrics: Option<Value>,
-    /// With `with_base`, these are the metrics of the model without any training.
+    /// With `with_base`, these are the metrics of the model as it was before this job.
     base: Option<Metrics>,
     /// The lowest scores come first. A list of evaluations leaves these out.
     replies: Vec<ComparedReply>,

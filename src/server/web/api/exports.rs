@@ -18,6 +18,7 @@ use super::listing::{checkpoint, flag};
 use super::work::{WorkBody, unknown_fields, wait_for_end};
 use super::zip_download;
 use crate::accounts::Principal;
+use crate::download_names;
 use crate::queue::Export;
 use crate::store::{Job, JobId};
 use crate::web::language::Language;
@@ -115,7 +116,10 @@ fn width(values: &Values) -> Result<Option<u8>, FieldError> {
     let typed = text_of(values, "bits");
     let choices = list(ExportRequest::WIDTHS);
     let unknown = |_| msg!("value-not-a-choice", value = excerpt(&typed), choices = choices);
-    (!typed.is_empty()).then(|| typed.trim().parse().map_err(unknown)).transpose().at("bits")
+    (!typed.is_empty())
+        .then(|| nibble::params::parse_number(&typed).ok_or(()).map_err(unknown))
+        .transpose()
+        .at("bits")
 }
 
 pub fn request(values: &Values) -> Result<ExportRequest, ApiError> {
@@ -189,12 +193,6 @@ pub async fn download(
         return Err(no_such_export(&name));
     }
     let folder = app.queue.folder(job.id).exports().join(&name);
-    zip_download::respond(
-        &app,
-        &principal,
-        &folder,
-        &format!("nibble-job-{}-{name}", job.id),
-        &headers,
-    )
-    .await
+    zip_download::respond(&app, &principal, &folder, &download_names::stem(job.id, &name), &headers)
+        .await
 }

@@ -3,10 +3,10 @@
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use nibble::msg;
-use nibble::params::Values;
+use nibble::params::{Values, parse_number};
 use nibble::protocol::CheckpointChoice;
 use nibble::util::error::{AtField, Diagnostics, FieldError};
-use nibble::util::i18n::{excerpt, list};
+use nibble::util::i18n::{excerpt, list, out_of_range};
 
 use crate::queue::MAX_SWEEP_JOBS;
 use crate::store::{JobId, Listing, Status};
@@ -15,6 +15,8 @@ use crate::web::{ApiError, form_values, text_of};
 pub const DEFAULT_LIMIT: u32 = 50;
 pub const MAX_LIMIT: u32 = 1000;
 pub const MAX_SEARCH_CHARS: usize = 200;
+/// All of a job's tags together are no longer than this.
+const MAX_TAG_CHARS: usize = 400;
 
 impl<S: Sync> FromRequestParts<S> for Listing {
     type Rejection = ApiError;
@@ -40,6 +42,9 @@ impl<S: Sync> FromRequestParts<S> for Listing {
         let search = text_of(&query, "q");
         if search.chars().count() > MAX_SEARCH_CHARS {
             diagnostics.error("q", msg!("value-too-long", limit = MAX_SEARCH_CHARS));
+        }
+        if text_of(&query, "tag").chars().count() > MAX_TAG_CHARS {
+            diagnostics.error("tag", msg!("value-too-long", limit = MAX_TAG_CHARS));
         }
         let listing = Listing {
             status,
@@ -68,13 +73,8 @@ pub fn positive_integer(values: &Values, name: &str, max: u32) -> Result<Option<
     let Some(text) = Some(text_of(values, name)).filter(|text| !text.is_empty()) else {
         return Ok(None);
     };
-    let number = text.parse().ok().filter(|number| (1..=max).contains(number));
-    number
-        .map(Some)
-        .ok_or_else(|| {
-            msg!("value-out-of-range", value = excerpt(&text), range = format!("[1, {max}]"))
-        })
-        .at(name)
+    let number = parse_number(&text).filter(|number| (1..=max).contains(number));
+    number.map(Some).ok_or_else(|| out_of_range(&text, 1.0..=f64::from(max))).at(name)
 }
 
 pub fn number_in(
@@ -85,16 +85,8 @@ pub fn number_in(
     let Some(text) = Some(text_of(values, name)).filter(|text| !text.is_empty()) else {
         return Ok(None);
     };
-    let outside = || {
-        msg!(
-            "value-out-of-range",
-            value = excerpt(&text),
-            range = format!("[{}, {}]", range.start(), range.end())
-        )
-    };
-    text.trim()
-        .parse()
-        .ok()
+    let outside = || out_of_range(&text, range.clone());
+    parse_number(&text)
         .filter(|number| range.contains(number))
         .map(Some)
         .ok_or_else(outside)

@@ -19,6 +19,7 @@ use crate::accounts::Principal;
 use crate::error::ServiceError;
 use crate::queue::Conversation;
 use crate::store::Job;
+use crate::web::language::Language;
 use crate::web::{ApiError, App, Shared, form_values, text_of};
 
 /// This limit leaves room for a photograph in base64.
@@ -170,7 +171,7 @@ fn read(job: &Job, values: &Values) -> Result<Question, ApiError> {
 }
 
 impl Conversation {
-    /// Waits for the next piece of text or the result, and skips progress and warnings.
+    /// Waits for the next piece of text or the result, skips progress, and collects warnings.
     pub async fn next_output(&mut self) -> Result<Answer, ServiceError> {
         loop {
             match self.answers.recv().await {
@@ -178,6 +179,7 @@ impl Conversation {
                     return Ok(answer);
                 }
                 Some(Answer::Failed(message)) => return Err(ServiceError::of_trainer(message)),
+                Some(Answer::Warning(warning)) => self.warnings.push(warning),
                 Some(_) => {}
                 None => return Err(ServiceError::Unavailable(msg!("playground-closed"))),
             }
@@ -222,6 +224,7 @@ pub async fn ask(
 
 pub async fn predict(
     State(app): State<Shared>,
+    Language(lang): Language,
     principal: Principal,
     job: Job,
     RawQuery(query): RawQuery,
@@ -229,6 +232,10 @@ pub async fn predict(
 ) -> Result<Json<Value>, ApiError> {
     let mut conversation = ask(&app, &principal, &job, query.as_deref(), &values).await?;
     let mut result = conversation.result().await?;
+    let warnings = Vec::from_iter(conversation.warnings.iter().map(|warning| warning.render(lang)));
+    if !warnings.is_empty() {
+        result["warnings"] = warnings.into();
+    }
     result["device"] = conversation.device.into();
     Ok(Json(result))
 }

@@ -48,7 +48,7 @@ pub async fn file(
 }
 
 /// Sends a file with support for range requests, and never as a type that a browser would execute.
-async fn send(path: &std::path::Path, request: Request) -> Result<Response, ApiError> {
+pub async fn send(path: &std::path::Path, request: Request) -> Result<Response, ApiError> {
     let kind = match path.extension().and_then(|extension| extension.to_str()) {
         Some("json") => "application/json",
         Some("png") => "image/png",

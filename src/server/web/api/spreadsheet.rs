@@ -44,9 +44,8 @@ fn header_row(names: impl IntoIterator<Item = impl Into<String>>) -> String {
 }
 
 /// Only the metric of a named validation set holds a user's text, which needs quoting.
-fn metric_heading(name: &String) -> String {
-    let heading = format!("valid_{name}");
-    if name.contains('/') { text_cell(&heading) } else { heading }
+fn metric_cell(name: &str) -> String {
+    if name.contains('/') { text_cell(name) } else { name.to_owned() }
 }
 
 fn first_cells(job: &Job) -> [String; 2] {
@@ -126,8 +125,11 @@ pub async fn metrics(
         figures.extend(names.1);
     }
     let names = ["step"].into_iter().chain(STEP_METRICS.map(|(name, _)| name)).map(String::from);
-    let header_row =
-        header_row(names.chain(metrics.iter().map(metric_heading)).chain(figures.clone()));
+    let header_row = header_row(
+        names
+            .chain(metrics.iter().map(|name| metric_cell(&format!("valid_{name}"))))
+            .chain(figures.clone()),
+    );
     let of_job = move |job: Job| {
         let app = app.clone();
         let first = first_cells(&job);
@@ -161,6 +163,11 @@ pub async fn comparison(
     ];
     let jobs = jobs_of(&app, query).await?;
     let differing = Params::differing(jobs.iter().map(|job| &job.params));
+    // The other metrics come last, so that the columns before them keep their places.
+    let evaluations = jobs.iter().filter_map(|job| job.summary.as_ref()?.eval.as_ref());
+    let mut others =
+        BTreeSet::from_iter(evaluations.flat_map(|all| all.keys().map(String::as_str)));
+    others.retain(|name| !RESULTS.contains(name));
     let row = |job: &Job| {
         let values = job.params.values();
         let summary = job.summary.as_ref();
@@ -187,10 +194,12 @@ pub async fn comparison(
                 .into_iter()
                 .chain(settings)
                 .chain([job.status.name()])
-                .chain(numbers.map(number_cell)),
+                .chain(numbers.map(number_cell))
+                .chain(others.iter().map(|name| number_cell(score(name)))),
         )
     };
-    let header_row = header_row(differing.iter().map(|field| field.name.as_str()).chain(RESULTS));
+    let names = differing.iter().map(|field| field.name.as_str()).chain(RESULTS).map(String::from);
+    let header_row = header_row(names.chain(others.iter().map(|name| metric_cell(name))));
     Ok(download(
         "comparison",
         String::from_iter([header_row].into_iter().chain(jobs.iter().map(row))),

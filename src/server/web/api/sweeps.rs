@@ -16,7 +16,7 @@ use super::jobs::{JobBody, idempotency_key};
 use super::listing::number_in;
 use crate::accounts::Principal;
 use crate::error::ServiceError;
-use crate::queue::Variation;
+use crate::queue::{Oversized, Variation};
 use crate::store::{Sweep, SweepId};
 use crate::tradeoff::{MAX_TOLERANCE, Tradeoff};
 use crate::web::language::Language;
@@ -36,7 +36,7 @@ pub struct SweepBody {
 
 impl SweepBody {
     fn of(
-        Sweep { id, is_ladder, jobs }: Sweep,
+        Sweep { id, is_ladder, jobs, .. }: Sweep,
         tolerance: Option<f64>,
         lang: Lang,
     ) -> Json<SweepBody> {
@@ -84,8 +84,10 @@ pub async fn create(
     JsonOrForm(body): JsonOrForm,
 ) -> Result<impl IntoResponse, ApiError> {
     let (params, variation) = read(body)?;
-    let sweep =
-        app.queue.submit_sweep(params, variation, &principal, idempotency_key(&headers)).await?;
+    let sweep = app
+        .queue
+        .submit_sweep(params, variation, &principal, idempotency_key(&headers), Oversized::Queue)
+        .await?;
     Ok((
         StatusCode::CREATED,
         [(header::LOCATION, format!("{API}/sweeps/{}", sweep.id))],

@@ -2,10 +2,9 @@
 
 use askama::Template;
 use axum::extract::{Path, State};
-use axum::response::{IntoResponse, Redirect, Response};
+use axum::response::{Redirect, Response};
 use nibble::msg;
-use nibble::params::{Field, Params, plain};
-use nibble::util::i18n::list;
+use nibble::params::{Field, Params};
 
 use super::PageContext;
 use super::chart::{Charts, id_list};
@@ -13,8 +12,9 @@ use super::job_view::JobView;
 use super::tradeoff_plot::TradeoffPlot;
 use crate::accounts::Principal;
 use crate::curves::JOBS_KEPT;
-use crate::store::{Job, Status, Sweep, SweepId};
-use crate::tradeoff::{MAX_TOLERANCE, Tradeoff, is_comparable, point};
+use crate::queue::format_ids;
+use crate::store::{Job, JobId, Status, Sweep, SweepId};
+use crate::tradeoff::{MAX_TOLERANCE, Tradeoff, first_scored, point};
 use crate::web::api::listing::chosen_jobs;
 use crate::web::api::sweeps::tolerance;
 use crate::web::{ApiError, Shared};
@@ -30,6 +30,8 @@ struct ComparePage<'a> {
     title: String,
     sweep: Option<SweepId>,
     is_ladder: bool,
+    /// This many of the sweep's jobs have been deleted.
+    deleted: usize,
     views: Vec<JobView>,
     /// The jobs' ids, joined with commas as in `1,2,3`.
     id_list: String,
@@ -75,6 +77,7 @@ impl<'a> ComparePage<'a> {
             title: page.say(&title),
             sweep: sweep.map(|(id, _)| id),
             is_ladder,
+            deleted: 0,
             id_list,
             columns,
             tradeoff,
@@ -93,13 +96,10 @@ impl<'a> ComparePage<'a> {
         self.views.iter().any(|view| view.score("kl").is_some())
     }
 
-    /// Returns the export format that holds a job's weights as they were trained, if there is one
-    /// and the viewer may export the job.
+    /// Returns the export format that holds a job's weights as they were trained, if there is one.
     fn trained_format(&self, view: &JobView) -> Option<String> {
         let settings = &view.job.params.quantization;
-        let is_offered =
-            view.job.params.trains_shipped_weights() && self.page.may_change(&view.job.owner_id);
-        is_offered.then(|| settings.quant_format.to_string())
+        view.job.params.trains_shipped_weights().then(|| settings.quant_format.to_string())
     }
 
     fn quality_label(&self) -> String {
@@ -113,19 +113,32 @@ impl<'a> ComparePage<'a> {
         })
     }
 
-    /// Names the finished jobs that cannot be compared with the first, if there are any.
-    fn incomparable_notice(&self) -> Option<String> {
-        let others = self.views.iter().filter(|view| {
-            view.job.summary.is_some() && !is_comparable(&view.job, &self.views[0].job)
-        });
-        let jobs = list(others.map(|view| format!("#{}", view.job.id)));
-        (!jobs.is_empty()).then(|| {
-            self.page.say(&msg!(
-                "tradeoff-left-out",
-                jobs = jobs,
-                first = self.views[0].job.id as u64
-            ))
-        })
+    /// Says what the advice does not cover: the jobs that are left out, and a missing float reference.
+    fn caveats(&self) -> Vec<String> {
+        let Tradeoff { unscored, incomparable, reference, .. } = &self.tradeoff;
+        let jobs = Vec::from_iter(self.views.iter().map(|view| &view.job));
+        let Some(reference) = jobs.iter().find(|job| Some(job.id) == *reference) else {
+            return Vec::new();
+        };
+        let first = first_scored(&jobs).unwrap_or(reference).id as u64;
+        let has_ended =
+            |id: &JobId| jobs.iter().any(|job| job.id == *id && !job.status.is_active());
+        let ended = Vec::from_iter(unscored.iter().copied().filter(has_ended));
+        let lacks_float = self.is_ladder && reference.params.quantization.quant_bits > 0;
+        let caveats = [
+            (!incomparable.is_empty()).then(|| {
+                msg!("tradeoff-left-out", jobs = format_ids(incomparable.clone()), first = first)
+            }),
+            (!ended.is_empty()).then(|| msg!("tradeoff-without-result", jobs = format_ids(ended))),
+            (self.deleted > 0).then(|| msg!("tradeoff-deleted", count = self.deleted)),
+            lacks_float.then(|| msg!("tradeoff-no-float", job = reference.id as u64)),
+        ];
+        caveats.iter().flatten().map(|caveat| self.page.say(caveat)).collect()
+    }
+
+    /// Whether the advice rests on every job, with nothing left out or still to come.
+    fn is_conclusive(&self) -> bool {
+        self.views.len() > 1 && !self.is_active() && self.caveats().is_empty()
     }
 
     fn chart_limit_notice(&self) -> String {
@@ -134,7 +147,7 @@ impl<'a> ComparePage<'a> {
 
     fn setting(&self, view: &JobView, field: &Field) -> String {
         let values = view.job.params.values();
-        Some(plain(&values[&field.name]))
+        Some(field.words(&values[&field.name], self.page.lang))
             .filter(|value| field.applies(&values) && !value.is_empty())
             .unwrap_or_else(|| "–".into())
     }
@@ -151,7 +164,15 @@ impl<'a> ComparePage<'a> {
             _ => view.quantization(),
         };
         let ratio = point(&reference.job, metric)?.0 as f64 / point(&choice.job, metric)?.0 as f64;
+        let Tradeoff { unscored, incomparable, .. } = &self.tradeoff;
+        let is_alone = self.views.len() - unscored.len() - incomparable.len() == 1;
         let message = match choice.job.id == reference.job.id {
+            true if is_alone => msg!(
+                "tradeoff-only-one",
+                name = name(choice),
+                quality = self.quality_label(),
+                score = choice.score(metric)?
+            ),
             true => msg!(
                 "tradeoff-none-smaller",
                 name = name(choice),
@@ -171,20 +192,11 @@ impl<'a> ComparePage<'a> {
         };
         Some((choice, self.page.say(&message)))
     }
-
-    fn respond(&self) -> Response {
-        // Once all jobs have ended, htmx reloads the page, and the new page does not poll.
-        if self.page.is_poll && !self.is_active() {
-            [("hx-refresh", "true")].into_response()
-        } else {
-            self.page.render(self)
-        }
-    }
 }
 
 pub async fn show(State(app): State<Shared>, page: PageContext) -> Result<Response, ApiError> {
     let jobs = app.queue.jobs(&chosen_jobs(page.uri.query()).map_err(ApiError::at)?).await?;
-    Ok(ComparePage::new(&page, jobs, None)?.respond())
+    Ok(page.render(&ComparePage::new(&page, jobs, None)?))
 }
 
 pub async fn show_sweep(
@@ -192,8 +204,9 @@ pub async fn show_sweep(
     page: PageContext,
     Path(id): Path<SweepId>,
 ) -> Result<Response, ApiError> {
-    let Sweep { id, is_ladder, jobs } = app.queue.sweep(id).await?;
-    Ok(ComparePage::new(&page, jobs, Some((id, is_ladder)))?.respond())
+    let Sweep { id, is_ladder, jobs, deleted } = app.queue.sweep(id).await?;
+    Ok(page
+        .render(&ComparePage { deleted, ..ComparePage::new(&page, jobs, Some((id, is_ladder)))? }))
 }
 
 pub async fn stop_sweep(

@@ -10,6 +10,7 @@ use tokio::task::block_in_place;
 
 use super::PageContext;
 use crate::accounts::Principal;
+use crate::queue::format_ids;
 use crate::store::{JobId, NO_OWNER, UserId};
 use crate::uploads::Upload;
 use crate::web::api::datasets::receive;
@@ -29,6 +30,8 @@ struct UploadRow {
     owner: UserId,
     /// The jobs that still need the upload, and so keep it from being deleted.
     jobs: Vec<JobId>,
+    /// This is asked before the upload is deleted, and names the finished jobs that have used it.
+    delete_question: String,
 }
 
 impl DatasetsPage<'_> {
@@ -56,11 +59,16 @@ async fn render(
     error: Option<ApiError>,
 ) -> Result<Response, ApiError> {
     let needs = app.queue.paths_in_use().await?;
+    let uses = app.queue.paths_named("/datasets/").await?;
     let owners = app.queue.store.upload_owners().await?;
     let described = |upload: Upload| {
         let owner = owners.get(&upload.id).copied().unwrap_or(NO_OWNER);
         let jobs = needs.jobs_reading(&upload);
-        UploadRow { upload, owner, jobs }
+        let question = match uses.jobs_reading(&upload) {
+            users if users.is_empty() => msg!("datasets-delete-confirm"),
+            users => msg!("datasets-delete-used-confirm", jobs = format_ids(users)),
+        };
+        UploadRow { upload, owner, jobs, delete_question: page.say(&question) }
     };
     let rows = block_in_place(|| app.uploads.list().into_iter().map(described).collect());
     let message = error.as_ref().map(|error| page.say(&error.message));

@@ -132,10 +132,6 @@ async fn render(
             .collect(),
         view: JobView { job, lang: page.lang },
     };
-    // Once no evaluation is active, htmx reloads the page, and the new page does not poll.
-    if page.is_poll && !evaluations.is_active() {
-        return Ok([("hx-refresh", "true")].into_response());
-    }
     Ok((error.map_or(StatusCode::OK, |error| error.status), page.render(&evaluations))
         .into_response())
 }

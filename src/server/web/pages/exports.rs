@@ -4,20 +4,24 @@ use std::collections::BTreeMap;
 
 use askama::Template;
 use axum::body::Bytes;
-use axum::extract::State;
+use axum::extract::{Path, Request, State};
+use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Redirect, Response};
 use nibble::msg;
 use nibble::params::{ExportFormat, GgufType};
 use nibble::protocol::{ExportRequest, LossCheck, MergeInto, typed};
+use nibble::util::i18n::excerpt;
 
 use super::PageContext;
 use super::checkpoints::ModelChoice;
 use super::job::back_to;
 use super::job_view::JobView;
+use crate::download_names::{MODELFILE, modelfile_for, stem};
 use crate::queue::WorkState;
 use crate::store::Job;
 use crate::web::api::exports::{ExportBody, request};
 use crate::web::api::listing::checkpoint;
+use crate::web::api::run_files;
 use crate::web::{ApiError, Shared, form_values};
 use crate::wording;
 
@@ -67,6 +71,17 @@ impl ExportsPage<'_> {
             MergeInto::Dequantized | MergeInto::Best => "exports-merged-into-dequantized",
         };
         (export.made.request.merge_into == Some(MergeInto::Best)).then(|| self.page.t(key))
+    }
+
+    /// Returns the address of an export's file. A model that is one file, and its Modelfile, are named
+    /// after the job as they are downloaded.
+    fn link(&self, export: &ExportBody, url: &str) -> String {
+        let own = format!("{}/jobs/{}/exports/{}", self.page.root, self.view.job.id, export.name);
+        match url.rsplit('/').next() {
+            Some(MODELFILE) => format!("{own}/modelfile"),
+            _ if url == export.url && export.made.path.is_file() => format!("{own}/model"),
+            _ => url.to_owned(),
+        }
     }
 
     fn widths(&self) -> Vec<u8> {
@@ -127,12 +142,44 @@ pub async fn show(
         entries: unfinished.chain(made).collect(),
         view: JobView { job, lang: page.lang },
     };
-    // Once no export is active, htmx reloads the page, and the new page does not poll.
-    Ok(if page.is_poll && !exports.is_active() {
-        [("hx-refresh", "true")].into_response()
-    } else {
-        page.render(&exports)
-    })
+    Ok(page.render(&exports))
+}
+
+/// Serves a GGUF export's Modelfile, for the name under which this page downloads the model.
+pub async fn modelfile(
+    State(app): State<Shared>,
+    job: Job,
+    Path((_, name)): Path<(String, String)>,
+) -> Result<Response, ApiError> {
+    let missing =
+        || ApiError::new(StatusCode::NOT_FOUND, msg!("job-no-such-file", name = MODELFILE));
+    let export = app.queue.exports(job.id).remove(&name).ok_or_else(missing)?;
+    let path = app.queue.folder(job.id).exports().join(export.made.path).with_file_name(MODELFILE);
+    let text = tokio::fs::read_to_string(path).await.map_err(|_| missing())?;
+    let stem = stem(job.id, &name);
+    let headers = [
+        (header::CONTENT_TYPE, "application/octet-stream".to_owned()),
+        (header::CONTENT_DISPOSITION, format!("attachment; filename=\"{stem}.{MODELFILE}\"")),
+    ];
+    Ok((headers, modelfile_for(&format!("{stem}.gguf"), &text)).into_response())
+}
+
+/// Serves the model of an export that is a single file, under a name that says which job it is from.
+pub async fn model_file(
+    State(app): State<Shared>,
+    job: Job,
+    Path((_, name)): Path<(String, String)>,
+    request: Request,
+) -> Result<Response, ApiError> {
+    let export = app.queue.exports(job.id).remove(&name);
+    let path = export.map(|export| app.queue.folder(job.id).exports().join(export.made.path));
+    let path = path.filter(|path| path.is_file()).ok_or_else(|| {
+        ApiError::new(StatusCode::NOT_FOUND, msg!("job-no-such-file", name = excerpt(&name)))
+    })?;
+    let extension = path.extension().unwrap_or_default().display();
+    let disposition = format!("attachment; filename=\"{}.{extension}\"", stem(job.id, &name));
+    Ok(([(header::CONTENT_DISPOSITION, disposition)], run_files::send(&path, request).await?)
+        .into_response())
 }
 
 pub async fn begin(

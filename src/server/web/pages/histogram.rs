@@ -18,6 +18,7 @@ const HEIGHT: f64 = 110.0;
 pub struct Histogram {
     title: String,
     summary: String,
+    limit_label: String,
     bars: Vec<Bar>,
     bar_width: f64,
     /// Each tick has its x coordinate and its label.
@@ -83,6 +84,7 @@ impl Histogram {
         ];
         Histogram {
             title: lang.text("lengths-title"),
+            limit_label: lang.text("param-max_length"),
             summary: Vec::from_iter(
                 sentences.iter().flatten().map(|sentence| sentence.render(lang)),
             )

@@ -3,7 +3,7 @@
 use askama::Template;
 use axum::body::Bytes;
 use axum::extract::State;
-use axum::response::{IntoResponse, Redirect, Response};
+use axum::response::{Redirect, Response};
 use nibble::protocol::{PicturePrediction, Predictions};
 
 use super::PageContext;
@@ -12,6 +12,7 @@ use super::chart::Charts;
 use super::checkpoints::CheckpointTable;
 use super::gauges::Gauges;
 use super::job_view::JobView;
+use super::notes::NotesForm;
 use super::predictions::ConfusionMatrix;
 use super::pushes::PushEntry;
 use super::rewards::RewardTable;
@@ -19,9 +20,11 @@ use super::scatter::Scatter;
 use super::scores::{ReplyTable, ScoreTable};
 use super::snippets::Snippets;
 use crate::accounts::Principal;
-use crate::store::{Job, Status};
+use crate::error::ServiceError;
+use crate::store::{Job, JobId, Status};
 use crate::trainer;
-use crate::web::{ApiError, Shared, api, form_values, text_of};
+use crate::web::notice::Notice;
+use crate::web::{ApiError, App, Shared, api, form_values, text_of};
 
 const LOG_TAIL_BYTES: u64 = 24 << 10;
 
@@ -42,6 +45,11 @@ struct JobPage<'a> {
     group: Option<RewardTable>,
     checkpoints: Option<CheckpointTable<'a>>,
     last_push: Option<PushEntry>,
+    /// Whether the viewer can move the job forward in the queue, and whether back.
+    moves: [bool; 2],
+    /// These jobs have used this one's result.
+    users: Vec<JobId>,
+    notes: NotesForm,
 }
 
 impl JobPage<'_> {
@@ -66,35 +74,51 @@ impl JobPage<'_> {
 pub async fn show(
     State(app): State<Shared>,
     page: PageContext,
+    principal: Principal,
     job: Job,
 ) -> Result<Response, ApiError> {
-    if page.is_poll && !job.status.is_active() {
-        // Once the job has ended, htmx reloads the page, and the new page does not poll.
-        return Ok([("hx-refresh", "true")].into_response());
-    }
+    let notes = NotesForm::of(&job);
+    render(&app, &page, &principal, job, notes).await
+}
+
+pub(super) async fn render(
+    app: &App,
+    page: &PageContext,
+    principal: &Principal,
+    job: Job,
+    notes: NotesForm,
+) -> Result<Response, ApiError> {
     let folder = app.queue.folder(job.id);
     let log = trainer::tail(&folder.log(), LOG_TAIL_BYTES);
     let predictions =
         folder.read_predictions().ok().flatten().filter(|_| job.status == Status::Succeeded);
+    let users = match job.status.is_active() {
+        true => Vec::new(),
+        false => app.queue.paths_named(&format!("/runs/{}", job.id)).await?.jobs_using(&folder),
+    };
+    let moves = app.queue.possible_moves(&job, principal).await?;
     Ok(page.render(&JobPage {
-        page: &page,
-        gauges: if job.status == Status::Running {
-            Some(Gauges::read(&app, page.lang).await)
+        page,
+        gauges: if job.status == Status::Running && !job.params.job.backend.is_remote() {
+            Some(Gauges::read(app, page.lang).await)
         } else {
             None
         },
-        snippets: Snippets::new(&job.params.chosen(), &page),
-        charts: Charts::of(&[&job], &page),
+        snippets: Snippets::new(app, &job.params.chosen(), page),
+        charts: Charts::of(&[&job], page),
         scores: ScoreTable::of_job(&job, page.lang),
         replies: ReplyTable::of_job(&job, &folder, page.lang),
         group: folder
             .read_group()
             .map(|group| RewardTable::of_group(&job.params, group, page.lang)),
-        checkpoints: CheckpointTable::of(&app, &page, &job).await?,
-        last_push: PushEntry::all(&app, &page, &job).into_iter().next(),
+        checkpoints: CheckpointTable::of(app, page, &job).await?,
+        last_push: PushEntry::all(app, page, &job).into_iter().next(),
         view: JobView { job, lang: page.lang },
         folder: folder.model().display().to_string(),
         log,
+        moves,
+        users,
+        notes,
         predictions: predictions.map(|predictions| {
             let matrix = ConfusionMatrix::of(&predictions);
             (predictions, matrix)
@@ -115,7 +139,12 @@ pub async fn stop(State(app): State<Shared>, job: Job) -> Result<Redirect, ApiEr
 }
 
 pub async fn resume(State(app): State<Shared>, job: Job) -> Result<Redirect, ApiError> {
-    Ok(back_to(&app.queue.resume(job.id).await?))
+    match app.queue.resume(job.id).await {
+        // The job may have been resumed since the page was rendered, as by a double click.
+        Err(ServiceError::Conflict(_)) if app.queue.job(job.id).await?.status.is_active() => {}
+        resumed => drop(resumed?),
+    }
+    Ok(back_to(&job))
 }
 
 pub async fn move_in_queue(
@@ -131,23 +160,22 @@ pub async fn move_in_queue(
     Ok(back_to(&job))
 }
 
-pub async fn annotate(
+/// Whether the form came from the storage page, as its `from` field tells. That page has the clean and
+/// delete buttons too.
+fn is_from_storage(body: &[u8]) -> bool {
+    text_of(&form_values(body), "from") == "storage"
+}
+
+pub async fn clean(
     State(app): State<Shared>,
+    page: PageContext,
     job: Job,
     body: Bytes,
-) -> Result<Redirect, ApiError> {
-    Ok(back_to(&app.queue.annotate(job.id, form_values(&body)).await?))
-}
-
-/// Redirects to the storage page if the form came from there, as its `from` field tells. That page
-/// has the clean and delete buttons too.
-fn back_to_storage(body: &[u8]) -> Option<Redirect> {
-    (text_of(&form_values(body), "from") == "storage").then(|| Redirect::to("/storage"))
-}
-
-pub async fn clean(State(app): State<Shared>, job: Job, body: Bytes) -> Result<Redirect, ApiError> {
-    app.queue.clean(job.id).await?;
-    Ok(back_to_storage(&body).unwrap_or_else(|| back_to(&job)))
+) -> Result<Response, ApiError> {
+    let text = page.say(&super::storage::freed(app.queue.clean(job.id).await?));
+    let path =
+        if is_from_storage(&body) { "/storage".to_owned() } else { format!("/jobs/{}", job.id) };
+    Ok(Notice { is_error: false, text }.on(&path))
 }
 
 pub async fn delete(
@@ -156,5 +184,5 @@ pub async fn delete(
     body: Bytes,
 ) -> Result<Redirect, ApiError> {
     app.queue.delete(&job).await?;
-    Ok(back_to_storage(&body).unwrap_or_else(|| Redirect::to("/jobs")))
+    Ok(Redirect::to(if is_from_storage(&body) { "/storage" } else { "/jobs" }))
 }

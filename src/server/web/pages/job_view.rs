@@ -2,12 +2,12 @@
 
 use nibble::msg;
 use nibble::params::{self, GROUPS, ReplyMetric, Split, Task, last_component, plain};
-use nibble::protocol::Metrics;
+use nibble::protocol::{Metrics, Outcome};
 use nibble::util::i18n::Lang;
 
-use super::control::inputs_of;
 use crate::backends::{self, Remote, RemoteStatus};
-use crate::store::{Job, Status, SweepId};
+use crate::queue::{format_ids, missing_inputs};
+use crate::store::{Job, JobId, Status, SweepId};
 use crate::tradeoff::metric_of;
 use crate::wording;
 
@@ -83,10 +83,22 @@ impl JobView {
     }
 
     pub fn status(&self) -> String {
-        match self.remote().zip(self.remote_status()) {
-            Some((remote, status)) if status.is_waiting => self.lang.text(remote.labels().waiting),
-            _ => self.job.status.label(self.lang),
+        match self.remote().filter(|_| self.waits_remotely()) {
+            Some(remote) => self.lang.text(remote.labels().waiting),
+            None => self.job.status.label(self.lang),
         }
+    }
+
+    /// Whether the job has left Nibble's queue, and its remote backend has yet to start it.
+    fn waits_remotely(&self) -> bool {
+        let is_handed_over = self.job.status == Status::Running && self.remote().is_some();
+        let has_no_trainer = self.job.state.progress.phase.is_none();
+        is_handed_over && self.remote_status().map_or(has_no_trainer, |status| status.is_waiting)
+    }
+
+    /// Returns the status as the pages show it, where a job that waits on a cluster counts as queued.
+    pub fn shown_status(&self) -> Status {
+        if self.waits_remotely() { Status::Queued } else { self.job.status }
     }
 
     fn remote(&self) -> Option<&'static dyn Remote> {
@@ -190,6 +202,16 @@ impl JobView {
         Some(msg!("storage-free", size = wording::bytes(spare)).render(self.lang))
     }
 
+    /// Returns the question before the job is deleted, which names the jobs that have used its result.
+    pub fn delete_question(&self, users: &[JobId]) -> String {
+        match users {
+            [] => self.lang.text("job-delete-confirm"),
+            _ => {
+                msg!("job-delete-used-confirm", jobs = format_ids(users.to_vec())).render(self.lang)
+            }
+        }
+    }
+
     pub fn webhook(&self) -> Option<String> {
         let webhook = self.job.webhook.as_ref()?;
         let origin = nibble::io::allowed_urls::origin(&webhook.url);
@@ -214,7 +236,7 @@ impl JobView {
             (Status::Running, _) if state.progress.phase.is_some() => {
                 return wording::activity(&state.progress, self.lang).join(" · ");
             }
-            (Status::Running, _) if state.outcome.is_some() => msg!("phase-save"),
+            (Status::Running, _) if state.outcome == Some(Outcome::Finished) => msg!("phase-save"),
             (Status::Running, _) => msg!("phase-start"),
             (Status::Queued, _) => {
                 let (place, reason) = waiting.clone().unwrap_or((1, msg!("waits-to-start")));
@@ -222,8 +244,13 @@ impl JobView {
             }
             (Status::Stopping, _) => msg!("job-stopping"),
             (Status::Succeeded, _) => {
-                let seconds = finished_at.zip(*started_at).map_or(0, |(end, start)| end - start);
-                msg!("job-took", time = wording::duration(seconds as f64, self.lang))
+                // A job of the first release has only the times of its start and its end.
+                let elapsed = finished_at.zip(*started_at).map_or(0, |(end, start)| end - start);
+                let seconds = Some(state.seconds_at_work).filter(|&seconds| seconds > 0.0);
+                msg!(
+                    "job-took",
+                    time = wording::duration(seconds.unwrap_or(elapsed as f64), self.lang)
+                )
             }
             (Status::Stopped | Status::Failed, Some(step)) => {
                 msg!("job-has-checkpoint", step = step)
@@ -357,7 +384,11 @@ impl JobView {
     }
 
     pub fn warnings(&self) -> Vec<String> {
-        self.job.current_warnings().iter().map(|(_, message)| message.render(self.lang)).collect()
+        // A job that is yet to run may name a result that is yet to be made.
+        let missing = missing_inputs(&self.job.params).filter(|_| !self.job.status.is_active());
+        let missing = missing.map(|(name, path)| msg!("job-input-gone", name = name, path = path));
+        let own = self.job.current_warnings().into_iter().map(|(_, message)| message.clone());
+        missing.chain(own).map(|message| message.render(self.lang)).collect()
     }
 
     /// Returns the parameters that are set and have an effect, by group.
@@ -373,7 +404,7 @@ impl JobView {
                 .map(|field| Setting {
                     label: field.label(self.lang),
                     name: &field.name,
-                    value: inputs_of(field, &values[&field.name]).join(", "),
+                    value: field.words(&values[&field.name], self.lang),
                     changed: plain(&values[&field.name])
                         != plain(defaults.get(&field.name).unwrap_or(&field.default)),
                 });

@@ -45,13 +45,21 @@ pub async fn show(
     page: PageContext,
     listing: Listing,
 ) -> Result<Response, ApiError> {
-    let (jobs, next) = app.queue.page(&listing).await?;
+    let (mut jobs, next) = app.queue.page(&listing).await?;
+    // A job that waits on a cluster is stored as running, and is listed among the queued ones.
+    if listing.status == Some(Status::Queued) && listing.cursor.is_none() {
+        let running = Listing { status: Some(Status::Running), ..listing.clone() };
+        jobs.extend(app.queue.page(&running).await?.0);
+        jobs.sort_by_key(|job| std::cmp::Reverse(job.id));
+    }
+    let mut jobs = Vec::from_iter(jobs.into_iter().map(|job| JobView { job, lang: page.lang }));
+    jobs.retain(|view| listing.status.is_none_or(|status| status == view.shown_status()));
     Ok(page.render(&ListPage {
         page: &page,
         gauges: Gauges::read(&app, page.lang).await,
         listing,
         users: app.queue.store.users().await?.into_iter().map(|user| user.name).collect(),
-        jobs: jobs.into_iter().map(|job| JobView { job, lang: page.lang }).collect(),
+        jobs,
         next,
     }))
 }

@@ -5,43 +5,34 @@
 
 pub mod account;
 pub mod admin;
-mod billing;
 mod boxes;
 pub mod chart;
 pub mod checkpoints;
 mod column_choices;
 pub mod compare;
-mod control;
 pub mod datasets;
-mod estimate;
 pub mod evaluations;
 mod example;
 pub mod exports;
 pub mod form;
-mod form_state;
-mod format_question;
 mod gauges;
 mod histogram;
 pub mod job;
 mod job_view;
 pub mod list;
 pub mod login;
+pub mod notes;
 pub mod playground;
 mod predictions;
-mod prefill;
-pub mod presets;
 pub mod preview;
 mod preview_results;
 pub mod pushes;
 pub mod reference;
-pub mod reward_trial;
 mod rewards;
 mod scatter;
-mod schedule;
 mod scores;
 mod snippets;
 pub mod storage;
-pub mod suggestions;
 mod tradeoff_plot;
 
 use std::convert::Infallible;
@@ -53,6 +44,7 @@ use axum::http::{Uri, header};
 use axum::response::{AppendHeaders, Html, IntoResponse, Redirect, Response};
 use nibble::util::i18n::{Lang, Message};
 
+use super::notice::{self, Notice};
 use super::{ApiError, access, assets, language, proxy};
 use crate::accounts::Principal;
 use crate::store::UserId;
@@ -68,19 +60,23 @@ pub struct PageContext {
     uri: Uri,
     /// Whether htmx is refreshing a page that is already open.
     is_poll: bool,
+    /// This is the outcome of the action that has led to this page.
+    notice: Option<Notice>,
 }
 
 impl<S: Sync> FromRequestParts<S> for PageContext {
     type Rejection = Infallible;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<PageContext, Infallible> {
+        let is_poll = parts.headers.contains_key("hx-request");
         Ok(PageContext {
-            lang: language::of(&parts.uri, &parts.headers),
+            lang: language::of(&parts.uri, &parts.headers).with_labels(),
             root: proxy::prefix(),
             principal: access::principal(&parts.extensions).cloned(),
             base_url: proxy::base_url(&parts.headers),
             uri: parts.uri.clone(),
-            is_poll: parts.headers.contains_key("hx-request"),
+            is_poll,
+            notice: Notice::of(&parts.headers).filter(|_| !is_poll && parts.method.is_safe()),
         })
     }
 }
@@ -123,7 +119,7 @@ impl PageContext {
     }
 
     fn other_lang(&self) -> Lang {
-        if self.lang == Lang::En { Lang::Zh } else { Lang::En }
+        if self.lang.with_names() == Lang::EN { Lang::ZH } else { Lang::EN }
     }
 
     /// Returns this page's query string without the `dropped` keys, and with `name` set to `value`.
@@ -163,7 +159,8 @@ impl PageContext {
     }
 
     fn render(&self, template: &impl Template) -> Response {
-        self.respond(template.render().map(Html).map_err(ApiError::from))
+        let shown = self.notice.as_ref().map(|_| (header::SET_COOKIE, notice::removal_cookie()));
+        self.respond((AppendHeaders(shown), template.render().map(Html).map_err(ApiError::from)))
     }
 }
 

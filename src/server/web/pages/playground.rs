@@ -97,7 +97,7 @@ pub async fn ask(
         }
         Answer::Text(text) => json!({"text": text}),
         Answer::Result(result) => json!({"result": result}),
-        Answer::Warning(message) => json!({"note": page.say(&message)}),
+        Answer::Warning(message) => json!({"warning": page.say(&message)}),
         Answer::Failed(message) => json!({"error": page.say(&message)}),
         Answer::To(..) | Answer::Deltas(_) => {
             unreachable!("the page asks for no completion, and its session unwraps answers")

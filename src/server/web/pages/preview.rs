@@ -14,16 +14,15 @@ use nibble::util::error::FieldError;
 use nibble::util::i18n::Lang;
 use serde::{Deserialize, Serialize};
 
+use super::PageContext;
 use super::column_choices::{Select, field, selects};
-use super::control::inputs_of;
-use super::form_state::{FormState, PREFILL_FIELD};
+use super::form::{FormState, inputs_of, prefill};
 use super::preview_results::PreviewResults;
-use super::{PageContext, prefill};
 use crate::accounts::Principal;
 use crate::checker::Operation;
 use crate::error::ServiceError;
 use crate::queue::Purpose;
-use crate::web::{ApiError, App, Shared, form_values};
+use crate::web::{ApiError, App, Shared, form_values, text_of};
 
 /// The groups whose parameters can change how data is read.
 const READING_GROUPS: &[&str] = &["job", "data", "tuning", "tokenizer"];
@@ -36,7 +35,8 @@ struct PreviewPage<'a> {
     is_from_form: bool,
     task: Task,
     title: String,
-    inputs: Vec<(&'static Field, Vec<String>)>,
+    /// Each field has the user's values, and the placeholder that an empty input shows.
+    inputs: Vec<(&'static Field, Vec<String>, String)>,
     selects: Vec<Select>,
     hidden: Vec<(String, String)>,
     errors: Vec<String>,
@@ -126,12 +126,13 @@ fn read(
     (if is_single { nibble::plan::preview::columns(&params) } else { Vec::new() }, preview)
 }
 
+/// `form` is the job form, if the user came from there.
 async fn render(
     app: &App,
     page: &PageContext,
     user: &Principal,
     mut typed: Values,
-    memo: Option<String>,
+    form: Option<&FormState>,
 ) -> Result<Response, ApiError> {
     let bears_on_data =
         |name: &String| name == "trainer" || READING_GROUPS.contains(&field(name).group);
@@ -142,17 +143,22 @@ async fn render(
             typed.insert("task".to_owned(), task.to_string().into());
         });
     }
-    let Params { job, data, .. } = prefill::resolve(&typed);
-    let (task, data_path) = (job.task, data.data_path);
-    let takes_tokenizer = shows_tokens(task);
-    if takes_tokenizer {
-        typed.entry("model").or_insert(task.spec().suggested_models[0].into());
-    } else if memo.is_none() {
+    let takes_tokenizer = shows_tokens(prefill::resolve(&typed).job.task);
+    if !takes_tokenizer && form.is_none() {
         typed.remove("model");
     }
-    let request = app
-        .queue
-        .request(typed.clone().into_iter().filter(|(name, _)| bears_on_data(name)).collect());
+    let mut values = form.map_or_else(|| typed.clone(), FormState::values);
+    values.insert("task".to_owned(), typed.get("task").cloned().unwrap_or_default());
+    if takes_tokenizer {
+        let model = prefill::usual_model(&prefill::resolve(&values).job);
+        if text_of(&values, "model").trim().is_empty() {
+            values.insert("model".to_owned(), model.into());
+        }
+    }
+    let resolved = prefill::resolve(&values);
+    let task = resolved.job.task;
+    values.retain(|name, _| params::field(name).is_some() && bears_on_data(name));
+    let request = app.queue.request(values);
     let operation = RenderPreview { request, typed: typed.clone(), task, lang: page.lang };
     let rendered = match guess {
         Ok(()) => shown_on_page(app.queue.read(user, Purpose::Preview, operation).await)?,
@@ -168,8 +174,17 @@ async fn render(
     } else {
         &["data_path", "valid_path"]
     };
+    let in_effect = resolved.values();
     let inputs = Vec::from_iter(names.iter().map(|&name| {
-        (field(name), inputs_of(field(name), &typed.remove(name).unwrap_or_default()))
+        let field = field(name);
+        let placeholder =
+            Some(field.words(&in_effect[name], page.lang)).filter(|words| !words.is_empty());
+        let placeholder = placeholder.or_else(|| field.wording_for(task, page.lang, "absent"));
+        (
+            field,
+            inputs_of(field, &typed.remove(name).unwrap_or_default()),
+            placeholder.unwrap_or_default(),
+        )
     }));
     typed.retain(|name, _| selects.iter().all(|select| select.field.name != *name));
     let errors = results.as_ref().err().cloned().unwrap_or_default();
@@ -177,15 +192,15 @@ async fn render(
         if errors.is_empty() { StatusCode::OK } else { ApiError::invalid(errors.clone()).status };
     let body = page.render(&PreviewPage {
         page,
-        is_from_form: memo.is_some(),
+        is_from_form: form.is_some(),
         task,
-        title: data_path.names(),
+        title: resolved.data.data_path.names(),
         inputs,
         selects,
         hidden: typed
             .iter()
             .map(|(name, value)| (name.clone(), plain(value)))
-            .chain(memo.map(|memo| (PREFILL_FIELD.to_owned(), memo)))
+            .chain(form.into_iter().flat_map(FormState::carried))
             .collect(),
         errors: errors.iter().map(|error| page.say(&error.message)).collect(),
         results: results.unwrap_or_default(),
@@ -220,9 +235,8 @@ pub async fn show_for_form(
     principal: Principal,
     body: Bytes,
 ) -> Result<Response, ApiError> {
-    let FormState { typed, touched, .. } = FormState::submitted(&body);
-    let memo = prefill::memo(&prefill::usual(&typed), &touched);
-    render(&app, &page, &principal, declared(typed), Some(memo)).await
+    let form = FormState::submitted(&body);
+    render(&app, &page, &principal, declared(form.own.clone()), Some(&form)).await
 }
 
 impl PreviewPage<'_> {

@@ -103,10 +103,6 @@ fn render(
         pushes: PushEntry::all(app, page, job),
         view,
     };
-    // Once no push is active, htmx reloads the page, and the new page does not poll.
-    if page.is_poll && !pushes.is_active() {
-        return [("hx-refresh", "true")].into_response();
-    }
     (error.map_or(StatusCode::OK, |error| error.status), page.render(&pushes)).into_response()
 }
 

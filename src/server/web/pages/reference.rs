@@ -119,7 +119,7 @@ fn operation(method: &str, path: &str, operation: &Value) -> Operation {
 }
 
 pub async fn show(page: PageContext) -> Response {
-    let document = openapi::document(page.lang);
+    let document = openapi::document(page.lang.with_names());
     let paths = entries(&document["paths"]);
     let operations = paths.flat_map(|(path, methods)| {
         entries(methods).map(|(method, json)| operation(method, path, json))

@@ -5,7 +5,7 @@ use nibble::params::{Backend, Values, plain};
 use nibble::util::i18n::Lang;
 
 use super::PageContext;
-use crate::web::API;
+use crate::web::{API, App};
 use crate::wording::shell_word;
 
 #[derive(Template)]
@@ -53,11 +53,14 @@ fn command(values: &Values) -> String {
 }
 
 impl Snippets {
-    pub fn new(values: &Values, page: &PageContext) -> Snippets {
-        let yaml = serde_saphyr::to_string(values).unwrap_or_default();
+    pub fn new(app: &App, values: &Values, page: &PageContext) -> Snippets {
+        // `nibble train` has no queue, so it takes no metadata, and needs a job's folder for its number.
+        let (mut local, _) = app.queue.request(values.clone()).into_values();
+        local.retain(|name, _| nibble::params::field(name).is_some());
+        let yaml = serde_saphyr::to_string(&local).unwrap_or_default();
         Snippets {
             lang: page.lang,
-            texts: [("curl", curl(values, page)), ("CLI", command(values)), ("YAML", yaml)],
+            texts: [("curl", curl(values, page)), ("CLI", command(&local)), ("YAML", yaml)],
         }
     }
 }

@@ -4,15 +4,17 @@ use std::cmp::Reverse;
 
 use askama::Template;
 use axum::extract::State;
-use axum::response::{Redirect, Response};
+use axum::response::Response;
 use nibble::msg;
+use nibble::util::i18n::Message;
 use tokio::task::block_in_place;
 
 use super::PageContext;
 use super::gauges::Gauges;
 use super::job_view::JobView;
 use crate::accounts::Principal;
-use crate::store::DiskUse;
+use crate::store::{DiskUse, Job, JobId};
+use crate::web::notice::Notice;
 use crate::web::{ApiError, Shared};
 use crate::wording::{bytes, count};
 
@@ -25,7 +27,8 @@ struct StoragePage<'a> {
     gauges: Gauges,
     owners: Vec<DiskUse>,
     upload_bytes: u64,
-    largest: Vec<JobView>,
+    /// Each job comes with the jobs that have used its result.
+    largest: Vec<(JobView, Vec<JobId>)>,
 }
 
 impl StoragePage<'_> {
@@ -45,19 +48,39 @@ pub async fn show(State(app): State<Shared>, page: PageContext) -> Result<Respon
     let store = &app.queue.store;
     let mut largest = store.jobs(&store.largest(LARGEST_SHOWN).await?).await?;
     largest.sort_by_key(|job| Reverse(job.disk_bytes));
+    let uses = app.queue.paths_named("/runs/").await?;
+    let with_users = |job: Job| {
+        let users = uses.jobs_using(&app.queue.folder(job.id));
+        (JobView { job, lang: page.lang }, users)
+    };
     Ok(page.render(&StoragePage {
         page: &page,
         gauges: Gauges::read(&app, page.lang).await,
         owners: store.disk_use().await?,
         upload_bytes: block_in_place(|| app.uploads.list()).iter().map(|upload| upload.bytes).sum(),
-        largest: largest.into_iter().map(|job| JobView { job, lang: page.lang }).collect(),
+        largest: largest.into_iter().map(with_users).collect(),
     }))
+}
+
+/// Says what a clean-up has freed.
+pub(super) fn freed(size: u64) -> Message {
+    if size == 0 {
+        msg!("storage-freed-nothing")
+    } else {
+        msg!("storage-freed", size = bytes(size))
+    }
 }
 
 pub async fn clean_all(
     State(app): State<Shared>,
+    page: PageContext,
     principal: Principal,
-) -> Result<Redirect, ApiError> {
-    app.queue.clean_all(&principal).await?;
-    Ok(Redirect::to("/storage"))
+) -> Result<Response, ApiError> {
+    let (size, left) = app.queue.clean_all(&principal).await?;
+    let is_error = !left.is_empty();
+    let reasons =
+        left.into_iter().map(|(id, reason)| msg!("storage-left", job = id as u64, reason = reason));
+    let sentences =
+        Vec::from_iter([freed(size)].into_iter().chain(reasons).map(|own| page.say(&own)));
+    Ok(Notice { is_error, text: sentences.join(" ") }.on("/storage"))
 }

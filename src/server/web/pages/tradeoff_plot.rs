@@ -4,7 +4,7 @@ use askama::Template;
 
 use super::job_view::JobView;
 use crate::store::JobId;
-use crate::tradeoff::{Tradeoff, is_comparable, point};
+use crate::tradeoff::{Tradeoff, point};
 use crate::wording;
 
 const LEFT: f64 = 62.0;
@@ -83,7 +83,7 @@ impl TradeoffPlot {
         let comparable = jobs
             .iter()
             .enumerate()
-            .filter(|(_, (view, _))| is_comparable(&view.job, &jobs[0].0.job));
+            .filter(|(_, (view, _))| !tradeoff.incomparable.contains(&view.job.id));
         let points = Vec::from_iter(comparable.filter_map(|(index, (view, label))| {
             let (bytes, quality) = point(&view.job, metric)?;
             Some(JobPoint { index, id: view.job.id, label, bytes, quality })

@@ -47,7 +47,7 @@ pub fn serve(
             let next = failure::catching_panics(|| answers.next().expect("a result comes last"));
             let answer =
                 next.unwrap_or_else(|error| Answer::Failed(failure::explain(&error, folder)));
-            if matches!(answer, Answer::Text(_) | Answer::Deltas(_)) {
+            if !matches!(answer, Answer::Result(_) | Answer::Failed(_)) {
                 in_flight.insert(number, answers);
             }
             // A reply that waits for memory has no text yet, and may still fail.

@@ -9,8 +9,8 @@ use nibble::util::i18n::Lang;
 use crate::queue::TimeEstimate;
 use crate::wording::{bytes, count, duration};
 
-/// The card shows at most this many errors or warnings, since more would push the form out of
-/// sight. The **Check only** button shows them all, each at its field.
+/// The card repeats at most this many of the errors or warnings that stand at their fields, since more
+/// would push the form out of sight.
 const NOTES_SHOWN: usize = 3;
 
 #[derive(Template)]
@@ -20,7 +20,10 @@ pub struct Estimate {
     figures: Option<Figures>,
     /// The errors that prevented an estimate.
     errors: Vec<String>,
+    /// The warnings whose fields are out of sight.
     warnings: Vec<String>,
+    /// An update of an open form carries its fields, as JSON for the page's script.
+    fields: Option<serde_json::Value>,
 }
 
 struct Figures {
@@ -37,29 +40,42 @@ struct Figures {
 }
 
 impl Estimate {
-    pub fn unknown(lang: Lang, errors: Vec<FieldError>) -> Estimate {
+    pub fn unknown(lang: Lang, errors: &[FieldError]) -> Estimate {
         let describe = |error: &FieldError| {
-            let label = nibble::params::form_field(&error.field)
-                .map_or(error.field.clone(), |field| field.label(lang));
-            msg!("estimate-fault", field = label, reason = error.message.clone()).render(lang)
+            match nibble::params::form_field(&error.field) {
+                // This message names its field itself.
+                _ if error.message.key == "param-required" => error.message.render(lang),
+                None => error.message.render(lang),
+                Some(field) => msg!(
+                    "estimate-fault",
+                    field = field.label(lang),
+                    reason = error.message.clone()
+                )
+                .render(lang),
+            }
         };
         Estimate {
             lang,
             figures: None,
             errors: errors.iter().take(NOTES_SHOWN).map(describe).collect(),
             warnings: Vec::new(),
+            fields: None,
         }
     }
 
+    pub fn carrying(self, fields: serde_json::Value) -> Estimate {
+        Estimate { fields: Some(fields), ..self }
+    }
+
     /// Whether a warning is about memory, which the estimate shows with its own buttons.
-    pub fn shows(warning: &FieldError) -> bool {
+    pub fn is_about_memory(warning: &FieldError) -> bool {
         warning.message.key.starts_with("memory-")
     }
 
     pub fn of(checked: &Checked, expected: Option<TimeEstimate>, lang: Lang) -> Estimate {
         let memory = checked.estimate.as_ref().expect("the server knows its hardware");
         let (memory_warnings, others): (Vec<_>, Vec<_>) =
-            checked.warnings.iter().partition(|warning| Estimate::shows(warning));
+            checked.warnings.iter().partition(|warning| Estimate::is_about_memory(warning));
         let remedy =
             memory.remedy.as_ref().and_then(|(changes, _)| serde_json::to_string(changes).ok());
         let [train, valid] =
@@ -83,8 +99,15 @@ impl Estimate {
             time: time.render(lang),
             shortage: memory_warnings.first().map(|warning| (warning.message.render(lang), remedy)),
         };
-        let warnings =
-            others.iter().take(NOTES_SHOWN).map(|warning| warning.message.render(lang)).collect();
-        Estimate { lang, figures: Some(figures), errors: Vec::new(), warnings }
+        let is_in_sight = |warning: &FieldError| {
+            nibble::params::form_field(&warning.field).is_some_and(super::is_in_sight)
+        };
+        let warnings = others
+            .iter()
+            .filter(|warning| !is_in_sight(warning))
+            .take(NOTES_SHOWN)
+            .map(|warning| warning.message.render(lang))
+            .collect();
+        Estimate { lang, figures: Some(figures), errors: Vec::new(), warnings, fields: None }
     }
 }

@@ -18,14 +18,14 @@ use nibble::util::error::{AtField, Diagnostics, FieldError};
 use nibble::util::i18n::{Message, excerpt};
 use serde::{Deserialize, Serialize};
 
-use super::PageContext;
-use super::form::{self, Feedback};
-use super::form_state::{FormState, Trial};
-use super::rewards::RewardTable;
+use super::state::Trial;
+use super::{Feedback, FormState, render};
 use crate::accounts::Principal;
 use crate::checker::Operation;
 use crate::queue::Purpose;
 use crate::web::api::questions;
+use crate::web::pages::PageContext;
+use crate::web::pages::rewards::RewardTable;
 use crate::web::{ApiError, App, Shared};
 
 const MAX_REPLIES: usize = 16;
@@ -145,7 +145,7 @@ pub async fn show(
     body: Bytes,
 ) -> Response {
     let filled = FormState::submitted(&body);
-    let tried = match try_rewards(&app, &user, app.queue.request(filled.visible()), &filled.trial)
+    let tried = match try_rewards(&app, &user, app.queue.request(filled.values()), &filled.trial)
         .await
     {
         Ok((params, replies)) => Ok(RewardTable::new(&params, replies, page.lang)),
@@ -153,5 +153,5 @@ pub async fn show(
             Err(errors.into_iter().next().map_or(message, |error| error.message).render(page.lang))
         }
     };
-    form::render(&app, &page, &filled, Feedback { tried: Some(tried), ..Feedback::default() }).await
+    render(&app, &page, &filled, Feedback { tried: Some(tried), ..Feedback::default() }).await
 }

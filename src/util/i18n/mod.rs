@@ -1,73 +1,98 @@
 //! Renders the Chinese and English text of `locales/`, and defines messages whose language is
 //! chosen when they are read.
 
+mod naming;
+
 use std::collections::BTreeMap;
 use std::fmt;
+use std::ops::{Bound, RangeBounds};
 use std::path::Path;
-use std::sync::LazyLock;
+use std::sync::OnceLock;
 
 use fluent_bundle::concurrent::FluentBundle;
 use fluent_bundle::{FluentArgs, FluentResource};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Lang {
-    En,
-    Zh,
+enum Language {
+    English,
+    Chinese,
+}
+
+/// The language of a text, and how that text names parameters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lang {
+    language: Language,
+    uses_labels: bool,
 }
 
 macro_rules! locale {
     ($folder:literal) => {
         concat!(
-            include_str!(concat!("../../locales/", $folder, "/cluster.ftl")),
-            include_str!(concat!("../../locales/", $folder, "/data.ftl")),
-            include_str!(concat!("../../locales/", $folder, "/messages.ftl")),
-            include_str!(concat!("../../locales/", $folder, "/pages.ftl")),
-            include_str!(concat!("../../locales/", $folder, "/params.ftl")),
-            include_str!(concat!("../../locales/", $folder, "/results.ftl")),
-            include_str!(concat!("../../locales/", $folder, "/tasks.ftl")),
-            include_str!(concat!("../../locales/", $folder, "/team.ftl")),
-            include_str!(concat!("../../locales/", $folder, "/api.ftl")),
-            include_str!(concat!("../../locales/", $folder, "/rows.ftl")),
-            include_str!(concat!("../../locales/", $folder, "/templates.ftl")),
-            include_str!(concat!("../../locales/", $folder, "/services.ftl")),
-            include_str!(concat!("../../locales/", $folder, "/limits.ftl")),
-            include_str!(concat!("../../locales/", $folder, "/trackers.ftl")),
-            include_str!(concat!("../../locales/", $folder, "/import.ftl")),
-            include_str!(concat!("../../locales/", $folder, "/checkpoints.ftl")),
-            include_str!(concat!("../../locales/", $folder, "/evaluation.ftl")),
-            include_str!(concat!("../../locales/", $folder, "/serving.ftl")),
-            include_str!(concat!("../../locales/", $folder, "/client.ftl")),
-            include_str!(concat!("../../locales/", $folder, "/objectives.ftl")),
-            include_str!(concat!("../../locales/", $folder, "/sharding.ftl")),
-            include_str!(concat!("../../locales/", $folder, "/ray.ftl")),
-            include_str!(concat!("../../locales/", $folder, "/push.ftl")),
-            include_str!(concat!("../../locales/", $folder, "/rented.ftl")),
-            include_str!(concat!("../../locales/", $folder, "/remote.ftl")),
-            include_str!(concat!("../../locales/", $folder, "/install.ftl")),
+            include_str!(concat!("../../../locales/", $folder, "/cluster.ftl")),
+            include_str!(concat!("../../../locales/", $folder, "/data.ftl")),
+            include_str!(concat!("../../../locales/", $folder, "/messages.ftl")),
+            include_str!(concat!("../../../locales/", $folder, "/pages.ftl")),
+            include_str!(concat!("../../../locales/", $folder, "/form.ftl")),
+            include_str!(concat!("../../../locales/", $folder, "/notices.ftl")),
+            include_str!(concat!("../../../locales/", $folder, "/params.ftl")),
+            include_str!(concat!("../../../locales/", $folder, "/results.ftl")),
+            include_str!(concat!("../../../locales/", $folder, "/tasks.ftl")),
+            include_str!(concat!("../../../locales/", $folder, "/team.ftl")),
+            include_str!(concat!("../../../locales/", $folder, "/api.ftl")),
+            include_str!(concat!("../../../locales/", $folder, "/rows.ftl")),
+            include_str!(concat!("../../../locales/", $folder, "/templates.ftl")),
+            include_str!(concat!("../../../locales/", $folder, "/services.ftl")),
+            include_str!(concat!("../../../locales/", $folder, "/limits.ftl")),
+            include_str!(concat!("../../../locales/", $folder, "/trackers.ftl")),
+            include_str!(concat!("../../../locales/", $folder, "/import.ftl")),
+            include_str!(concat!("../../../locales/", $folder, "/checkpoints.ftl")),
+            include_str!(concat!("../../../locales/", $folder, "/evaluation.ftl")),
+            include_str!(concat!("../../../locales/", $folder, "/serving.ftl")),
+            include_str!(concat!("../../../locales/", $folder, "/client.ftl")),
+            include_str!(concat!("../../../locales/", $folder, "/objectives.ftl")),
+            include_str!(concat!("../../../locales/", $folder, "/sharding.ftl")),
+            include_str!(concat!("../../../locales/", $folder, "/ray.ftl")),
+            include_str!(concat!("../../../locales/", $folder, "/push.ftl")),
+            include_str!(concat!("../../../locales/", $folder, "/rented.ftl")),
+            include_str!(concat!("../../../locales/", $folder, "/install.ftl")),
+            include_str!(concat!("../../../locales/", $folder, "/remote.ftl")),
         )
     };
 }
 
-static BUNDLES: LazyLock<[FluentBundle<FluentResource>; 2]> =
-    LazyLock::new(|| Lang::ALL.map(Lang::load));
+/// Each language has a bundle that names parameters, and one that labels them.
+static BUNDLES: [[OnceLock<FluentBundle<FluentResource>>; 2]; 2] =
+    [const { [const { OnceLock::new() }; 2] }; 2];
 
 impl Lang {
-    pub const ALL: [Lang; 2] = [Lang::En, Lang::Zh];
+    pub const EN: Lang = Lang { language: Language::English, uses_labels: false };
+    pub const ZH: Lang = Lang { language: Language::Chinese, uses_labels: false };
+    pub const ALL: [Lang; 2] = [Lang::EN, Lang::ZH];
+
+    /// Returns this language as pages write it, with a parameter's label and a value's words.
+    pub fn with_labels(self) -> Lang {
+        Lang { uses_labels: true, ..self }
+    }
+
+    /// Returns this language with the names and values that a script would type.
+    pub fn with_names(self) -> Lang {
+        Lang { uses_labels: false, ..self }
+    }
 
     /// Returns the BCP 47 language tag.
     pub fn tag(self) -> &'static str {
-        match self {
-            Lang::En => "en",
-            Lang::Zh => "zh-CN",
+        match self.language {
+            Language::English => "en",
+            Language::Chinese => "zh-CN",
         }
     }
 
     /// Reads `zh`, `zh-Hans`, `en_US.UTF-8` and the like.
     pub fn parse(tag: &str) -> Option<Lang> {
         match tag.trim().split(['-', '_', '.']).next()?.to_ascii_lowercase().as_str() {
-            "en" => Some(Lang::En),
-            "zh" => Some(Lang::Zh),
+            "en" => Some(Lang::EN),
+            "zh" => Some(Lang::ZH),
             _ => None,
         }
     }
@@ -76,7 +101,7 @@ impl Lang {
     pub fn from_env() -> Lang {
         let locale =
             ["LC_ALL", "LC_MESSAGES", "LANG"].into_iter().find_map(crate::util::env::env_var);
-        locale.as_deref().and_then(Lang::parse).unwrap_or(Lang::En)
+        locale.as_deref().and_then(Lang::parse).unwrap_or(Lang::EN)
     }
 
     pub fn text(self, key: &str) -> String {
@@ -93,7 +118,8 @@ impl Lang {
         attribute: Option<&str>,
         args: Option<&FluentArgs>,
     ) -> Option<String> {
-        let bundle = &BUNDLES[self as usize];
+        let bundle = BUNDLES[self.language as usize][usize::from(self.uses_labels)]
+            .get_or_init(|| self.load());
         let message = bundle.get_message(key)?;
         let pattern = match attribute {
             Some(name) => message.get_attribute(name)?.value(),
@@ -101,13 +127,13 @@ impl Lang {
         };
         let mut errors = Vec::new();
         let text = bundle.format_pattern(pattern, args, &mut errors);
-        errors.is_empty().then(|| text.into_owned())
+        errors.is_empty().then(|| naming::space_out(&text))
     }
 
     fn load(self) -> FluentBundle<FluentResource> {
-        let source = match self {
-            Lang::En => locale!("en"),
-            Lang::Zh => locale!("zh"),
+        let source = match self.language {
+            Language::English => locale!("en"),
+            Language::Chinese => locale!("zh"),
         };
         let resource = FluentResource::try_new(source.to_owned()).unwrap_or_else(|(_, errors)| {
             panic!("the {} locale does not parse: {errors:?}", self.tag())
@@ -116,6 +142,7 @@ impl Lang {
             FluentBundle::new_concurrent(vec![self.tag().parse().expect("a valid tag")]);
         // Isolation marks would end up in paths and commands that people copy.
         bundle.set_use_isolating(false);
+        naming::add_functions(&mut bundle, self);
         bundle.add_resource(resource).expect("each key is defined once");
         bundle
     }
@@ -164,6 +191,7 @@ pub enum Arg {
     Count(u64),
     Text(String),
     Message(Box<Message>),
+    List(Vec<Message>),
 }
 
 /// Builds a [`Message`]: `msg!("file-missing", path = path)`.
@@ -185,7 +213,7 @@ impl Message {
         let kind = kinds.max().unwrap_or_default();
         let args = args.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
         let mut message = Message { key: key.to_owned(), args, text: key.to_owned(), kind };
-        message.text = message.render(Lang::En);
+        message.text = message.render(Lang::EN);
         message
     }
 
@@ -200,6 +228,10 @@ impl Message {
                 Arg::Count(count) => args.set(name, *count),
                 Arg::Text(text) => args.set(name, text),
                 Arg::Message(message) => args.set(name, message.render(lang)),
+                Arg::List(items) => {
+                    let items = Vec::from_iter(items.iter().map(|item| item.render(lang)));
+                    args.set(name, items.join(&lang.text("list-separator")))
+                }
             }
         }
         lang.format(&self.key, None, Some(&args)).unwrap_or_else(|| self.text.clone())
@@ -233,11 +265,33 @@ args_from! {
     &String => |text: &String| Arg::Text(text.clone()),
     &Path => |path: &Path| Arg::Text(path.display().to_string()),
     Message => |message| Arg::Message(Box::new(message)),
+    Vec<Message> => Arg::List,
 }
 
 /// Joins items as `a, b, c`, for use as a message's argument.
 pub fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}
+
+/// Puts a range of numbers into words, such as "at least 0 and below 1".
+pub fn range(bounds: impl RangeBounds<f64>) -> Option<Message> {
+    let words = |bound: Bound<&f64>, [included, excluded]: [&str; 2]| match bound {
+        Bound::Included(limit) => Some(msg!(included, limit = limit.to_string())),
+        Bound::Excluded(limit) => Some(msg!(excluded, limit = limit.to_string())),
+        Bound::Unbounded => None,
+    };
+    let low = words(bounds.start_bound(), ["range-at-least", "range-above"]);
+    let high = words(bounds.end_bound(), ["range-at-most", "range-below"]);
+    match (low, high) {
+        (Some(low), Some(high)) => Some(msg!("range-both", low = low, high = high)),
+        (low, high) => low.or(high),
+    }
+}
+
+/// Refuses the number that was typed as `typed`, and says which ones are allowed.
+pub fn out_of_range(typed: &str, bounds: impl RangeBounds<f64>) -> Message {
+    let range = range(bounds).expect("a number can only be outside a range that has a bound");
+    msg!("value-out-of-range", value = excerpt(typed), range = range)
 }
 
 /// Formats a size in binary units, such as `1.5 GiB`.
@@ -267,14 +321,14 @@ mod tests {
     fn a_stored_message_outlives_its_key() {
         let stored: Message =
             serde_json::from_str(r#"{"key":"since-removed","text":"It broke."}"#).unwrap();
-        assert_eq!(stored.render(Lang::Zh), "It broke.");
+        assert_eq!(stored.render(Lang::ZH), "It broke.");
     }
 
     #[test]
     fn a_stored_message_is_read_in_either_language() {
         let json = serde_json::to_string(&msg!("data-missing", path = "a.csv")).unwrap();
         let stored: Message = serde_json::from_str(&json).unwrap();
-        assert!(stored.render(Lang::Zh).contains("找不到"));
-        assert!(stored.render(Lang::En).contains("a.csv"));
+        assert!(stored.render(Lang::ZH).contains("找不到"));
+        assert!(stored.render(Lang::EN).contains("a.csv"));
     }
 }

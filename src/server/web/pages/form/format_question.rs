@@ -2,7 +2,7 @@
 //! program's format. An answer switches the job to `qat` in that format.
 
 use askama::Template;
-use nibble::params::{self, Params, QuantFormat, QuantMethod, Task};
+use nibble::params::{self, Params, QuantFormat, QuantMethod};
 use nibble::util::i18n::Lang;
 use serde_json::{Value, json};
 
@@ -10,8 +10,7 @@ use serde_json::{Value, json};
 #[template(path = "format-question.html")]
 pub struct FormatQuestion {
     lang: Lang,
-    /// The page's script shows the question while the form's values meet this condition.
-    when: Value,
+
     applies: bool,
     /// Each answer has a label, and the changes that it makes to the form.
     answers: Vec<(String, Value)>,
@@ -21,9 +20,7 @@ impl FormatQuestion {
     pub fn new(job: &Params, lang: Lang) -> FormatQuestion {
         let methods = [QuantMethod::Bnb, QuantMethod::Hqq];
         let widths = QuantMethod::Qat.bit_widths();
-        let mut when = Task::when(Task::is_text_causal);
-        when["quant_method"] = json!(methods);
-        when["quant_bits"] = json!(widths);
+
         let field = params::field("quant_format").expect("the parameter exists");
         let answer = |format: &QuantFormat| {
             let label = field.wording(lang, &format!("choice-{format}")).unwrap_or_default();
@@ -32,7 +29,6 @@ impl FormatQuestion {
         let settings = &job.quantization;
         FormatQuestion {
             lang,
-            when,
             applies: job.job.task.is_text_causal()
                 && settings.quant_method.is_some_and(|method| methods.contains(&method))
                 && widths.contains(&settings.quant_bits),

@@ -7,7 +7,7 @@ use nibble::protocol::cluster::RentedMachines;
 use nibble::util::i18n::Lang;
 use serde_json::json;
 
-use super::form_state::FormState;
+use super::FormState;
 use crate::queue::{Variation, request_hash};
 use crate::wording::duration;
 

@@ -9,10 +9,10 @@ use nibble::plan::preflight::Suggestions;
 use nibble::util::i18n::{Lang, Message};
 use serde_json::{Value, json};
 
-use super::PageContext;
-use super::form_state::FormState;
+use super::FormState;
 use super::prefill::method_for;
 use crate::error::ServiceError;
+use crate::web::pages::PageContext;
 use crate::web::{ApiError, Shared};
 use crate::wording::{bytes, count};
 
@@ -27,15 +27,15 @@ pub async fn marks(
     body: Bytes,
 ) -> Result<Json<Value>, ApiError> {
     let form = FormState::submitted(&body);
-    let mut values = form.visible();
+    let mut values = form.values();
     values.retain(|name, _| nibble::params::field(name).is_some());
     let (params, diagnostics) = Request::new(values).resolve();
     let is_valid = diagnostics.errors.iter().all(|error| UNUSED_FIELDS.contains(&&*error.field));
     let length = count(params.data.max_length.into());
     let (site, no_trainer) = app.queue.site().await?;
     let can_estimate = is_valid && no_trainer.is_none();
-    let is_method_prefilled = !form.touched.contains(&"quant_method")
-        && params.quantization.quant_method == Some(method_for(&params));
+    let is_method_prefilled =
+        !form.own.contains_key("quant_method") && params.quantization.quant_method.is_some();
     let follow_model = move |job: &mut Params| {
         if is_method_prefilled {
             job.quantization.quant_method = Some(method_for(job));
