@@ -6,8 +6,9 @@ const { root } = document.documentElement.dataset;
 const form = document.getElementById("job");
 const lead = document.getElementById("lead");
 const fields = [...form.querySelectorAll(".field")];
+const parts = [...form.querySelectorAll("[data-part]")];
 // Each part's HTML is kept as the server sent it, since other scripts add to some parts.
-const partsShown = {};
+const partsShown = Object.fromEntries(parts.map((part) => [part.dataset.part, part.innerHTML]));
 // One update is under way at a time. Its answer is dropped if the form has changed meanwhile.
 let isUpdating = false;
 let isOutdated = false;
@@ -17,7 +18,7 @@ let shownFor;
 
 const inputsOf = (name) => [...form.querySelectorAll(`[name="${name}"]`)];
 const controlOf = (field) => field.querySelector("[name]");
-const jobValues = () => String(new URLSearchParams([...new FormData(form)].filter(([name]) => !/^(form_.*|name|tags|notes)$/.test(name))));
+const jobValues = () => String(new URLSearchParams([...new FormData(form)].filter(([name]) => !name.startsWith("form_"))));
 
 function showDefaults(views) {
   for (const field of fields) {
@@ -89,14 +90,17 @@ async function update() {
   const answer = await reply.json();
   if (isOutdated) return update();
   if (isSubmitting) return;
-  for (const [name, value] of Object.entries(answer.follow_ups)) form.elements[name].value = value ?? "";
+  for (const [name, value] of Object.entries(answer.follow_ups)) {
+    inputsOf(name).forEach((input, at) => (input.value = at === 0 ? value ?? "" : ""));
+  }
   if (jobValues() !== shownFor) {
     shownFor = jobValues();
     showDefaults(answer.fields);
     Object.assign(document.getElementById("follow-ups"), { textContent: answer.follow_up_notice ?? "", hidden: !answer.follow_up_notice });
   }
-  for (const part of form.querySelectorAll("[data-part]")) {
-    const html = answer[part.dataset.part];
+  for (const part of parts) {
+    // Parsing gives the form in which the browser writes HTML. A part that is the same keeps its buttons.
+    const html = Object.assign(document.createElement("template"), { innerHTML: answer[part.dataset.part] }).innerHTML;
     if (html !== partsShown[part.dataset.part]) part.innerHTML = partsShown[part.dataset.part] = html;
   }
   settle();
@@ -114,6 +118,7 @@ function refresh() {
 
 // Removes what was said of the earlier values. The next check brings back whatever still holds.
 function edited(control) {
+  remember();
   const field = control.closest(".field");
   if (!field) return;
   showNotes(field, {});

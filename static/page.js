@@ -13,7 +13,7 @@ let pending;
 document.addEventListener("submit", (event) => {
   const { target: form, submitter } = event;
   if (event.defaultPrevented || form.method !== "post") return;
-  const request = JSON.stringify([submitter?.formAction, [...new FormData(form, submitter)]]);
+  const request = JSON.stringify([form.getAttribute("action"), submitter?.formAction, [...new FormData(form, submitter)]]);
   if (pending?.request === request && event.timeStamp < pending.until) event.preventDefault();
   else pending = { request, until: event.timeStamp + PATIENCE_MS };
 });

@@ -32,3 +32,4 @@ sweep-oversized = Nothing was queued, because { $count } of these jobs would pro
 sweep-oversized-job = { $settings } (about { $peak })
 sweep-skip-oversized = Queue only the jobs that fit
 sweep-queue-oversized = Queue all anyway
+form-import-lacks = The imported job has no { FIELD($name) }. Enter one, or check the default that is shown.

@@ -12,6 +12,6 @@ job-delete-used-confirm = These jobs have used this job's result: { $jobs }. Wit
 datasets-delete-used-confirm = These jobs have used this file: { $jobs }. Their results stay, but they cannot be trained again or evaluated on it. Delete it from the server?
 job-input-gone = This job's { FIELD($name) }, { $path }, no longer exists. A copy of the job will need another.
 job-owner-disabled = This job was stopped in the queue, because its owner's account was disabled. An admin can resume it.
-notes-changed-meanwhile = Nothing was saved, because someone has changed { FIELD($name) } since you opened this page. Your text is below, and saving again replaces theirs, which is: { $theirs }
+notes-changed-meanwhile = Nothing was saved, because someone has changed { FIELD($name) } to “{ $theirs }” since you opened this page. Your text is below. Save again to replace theirs.
 start-model-gone = This job started from { $path }, which no longer exists, so the model before training cannot be loaded. Ask the trained model alone.
 table-category-unknown = The model does not know “{ $value }” as a value of the column “{ $column }”, and treats it as missing. Check the spelling against the training data.

@@ -32,3 +32,4 @@ sweep-oversized = 有 { $count } 个任务所需的内存（显存）很可能�
 sweep-oversized-job = { $settings }（约 { $peak }）
 sweep-skip-oversized = 只提交放得下的任务
 sweep-queue-oversized = 仍然全部提交
+form-import-lacks = 导入的任务没有指定{ FIELD($name) }。请填写，或确认所显示的默认值。

@@ -12,6 +12,6 @@ job-delete-used-confirm = 以下任务用到了该任务的结果：{ $jobs }。
 datasets-delete-used-confirm = 以下任务用到了这个文件：{ $jobs }。它们的训练结果会保留，但无法再用它训练或评估。确定从服务器上删除吗？
 job-input-gone = 该任务的{ FIELD($name) }（{ $path }）已不存在。复制该任务时需要另行指定。
 job-owner-disabled = 该任务的所有者账号已被停用，任务在排队时被停止。管理员可以让它继续。
-notes-changed-meanwhile = 你打开本页之后，有人修改了{ FIELD($name) }，因此本次没有保存。你的内容仍在下方，再次保存会覆盖对方的内容。对方的内容是：{ $theirs }
+notes-changed-meanwhile = 你打开本页之后，有人把{ FIELD($name) }改成了“{ $theirs }”，因此本次没有保存。你的内容仍在下方，再次保存会覆盖对方的内容。
 start-model-gone = 该任务的起始模型 { $path } 已不存在，无法加载训练前的模型。请只使用训练后的模型。
 table-category-unknown = 模型不认识“{ $column }”列的取值“{ $value }”，会按缺失值处理。请对照训练数据检查拼写。

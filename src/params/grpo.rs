@@ -60,7 +60,7 @@ impl Grpo {
         let count = self.reward.0.len();
         let Some(typed) = &self.reward_weights else { return Ok(vec![1.0; count]) };
         let read = |entry: &str| {
-            let number = entry.parse::<f64>().ok().filter(|number| number.is_finite());
+            let number = super::parse_number::<f64>(entry).filter(|number| number.is_finite());
             number.ok_or_else(|| msg!("value-not-number", value = excerpt(entry)))
         };
         let weights = entries(typed).map(read).collect::<Result<Vec<_>, _>>()?;

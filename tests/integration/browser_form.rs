@@ -70,8 +70,13 @@ async fn untouched_fields_follow_the_task_and_the_users_values_stay() {
     for lang in Lang::ALL.map(Lang::with_labels) {
         let browser = Browser::open(&site.sandbox, lang.tag()).await;
         browser.go(&site.server, "/jobs/new").await;
+        browser.click("#add-source").await;
         browser.choose("task", "tabular").await;
-        browser.assert_shows(json!({"model": "gbdt", "quant_bits": "0", "epochs": "500"})).await;
+        browser
+            .assert_shows(
+                json!({"model": "gbdt", "data_path": "", "quant_bits": "0", "epochs": "500"}),
+            )
+            .await;
         assert!(
             !browser.has(".fault, [aria-invalid]").await,
             "the untouched data field is not red"
@@ -186,8 +191,11 @@ async fn errors_stay_at_their_fields_until_mended_and_no_button_discards_a_value
                 );
             }
         }
+        browser.evaluate("document.getElementById('tags').value = 'x'.repeat(401)").await;
         browser.fill("valid_ratio", "0.1").await;
         browser.settle().await;
+        browser.find("#tags-notes .fault").await;
+        browser.fill("tags", "x").await;
         assert!(
             !browser.has("#valid_ratio-notes .fault").await
                 && browser.has("#data_path-notes .fault").await
@@ -198,6 +206,9 @@ async fn errors_stay_at_their_fields_until_mended_and_no_button_discards_a_value
 
         browser.fill("epochs", "5").await;
         browser.fill("form_grid", "seed = 1, 2").await;
+        browser.follow("nav [href$='/datasets']").await;
+        browser.client.back().await.unwrap();
+        browser.settle().await;
         browser.follow("#preview").await;
         browser.follow("#use").await;
         assert_eq!(browser.value("form_grid").await, "seed = 1, 2");

@@ -78,6 +78,8 @@ async fn disabling_an_account_is_for_good_and_a_reset_lifts_a_lockout() {
             server.submit_form("/login", &json!({"name": name, "password": password})).status
         };
         assert_eq!([(); 6].map(|()| log_in("a wrong guess"))[5], 429);
+        let look_alike = json!({"name": format!("{name}\0x"), "password": PASSWORD});
+        assert_eq!(server.submit_form("/login", &look_alike).status, 401);
         browser.go(&server, "/admin").await;
         browser
             .find(&format!("{row} [name=password]"))

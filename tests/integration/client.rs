@@ -63,7 +63,11 @@ fn a_user_whose_files_the_server_cannot_read_trains_scores_and_downloads() {
     let scores = succeeded(output(
         "score 2 --data-path data.jsonl --metrics rouge_l --max-new-tokens 8 --with-base",
     ));
-    assert!(scores["rouge_l"].as_f64() > scores["base"]["rouge_l"].as_f64(), "{scores}");
+    let earlier = succeeded(output(
+        "score 1 --data-path data.jsonl --metrics rouge_l --max-new-tokens 8 --with-base",
+    ));
+    assert!(earlier["rouge_l"].as_f64() > earlier["base"]["rouge_l"].as_f64(), "{earlier}");
+    assert_eq!(scores["base"]["rouge_l"], earlier["rouge_l"], "job 2 started from job 1's result");
 
     assert_eq!(run("download 1 --format gguf --checkpoint 20 --output model.gguf"), "model.gguf");
     assert!(

@@ -185,7 +185,7 @@ fn case_05_no_part_of_a_chat_is_lost_in_silence() {
     assert_mentions(&report["skipped"].to_string(), &["weight 0", "The content after the list"]);
     assert_mentions(
         &refused(inspect("a.csv", "instruction,output,kto_tag\nq,a,false\n", &[])),
-        &["KTO"],
+        &["llm-kto"],
     );
 }
 

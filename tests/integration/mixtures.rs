@@ -56,7 +56,7 @@ fn each_source_keeps_its_layout_and_its_number_of_rows() {
     for (paths, parts) in [
         (json!(["alpaca.jsonl", "absent.jsonl"]), ["[data_path]", "absent.jsonl"]),
         (json!("alpaca.jsonl#colour=red"), ["[data_path]", "colour"]),
-        (json!("alpaca.jsonl#0"), ["[data_path]", "[1, "]),
+        (json!("alpaca.jsonl#0"), ["[data_path]", "at least 1 and"]),
     ] {
         assert_mentions(&sandbox.refusal("refused", json!({"data_path": paths})), &parts);
     }

@@ -177,7 +177,7 @@ fn the_choice_follows_the_tolerance_and_the_csv_holds_no_formula() {
     );
     assert_mentions(
         &server.get("/compare?jobs=1,3&tolerance=1000").text(),
-        &["Nothing smaller than #1", "has: #3"],
+        &["Only #1 has a result to compare", "as #1: #3"],
     );
 
     let curves = server.get("/api/v1/metrics.csv?jobs=1&jobs=2").text();

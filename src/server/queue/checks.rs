@@ -126,7 +126,7 @@ impl Queue {
             let typed = values.get(name).map(plain).unwrap_or_default();
             let (job, checkpoint) =
                 typed.trim().split_at(typed.trim().find('@').unwrap_or(typed.trim().len()));
-            if let Ok(id) = job.trim_start_matches('#').parse()
+            if let Some(id) = params::parse_number(job.trim_start_matches('#'))
                 && (name == "init_from" || checkpoint.is_empty())
             {
                 values.insert(
@@ -142,7 +142,7 @@ impl Queue {
             typed.and_then(|typed| serde_json::from_value::<RewardList>(typed).ok())
         {
             for typed in rewards.models_mut() {
-                if let Ok(id) = typed.trim_start_matches('#').parse() {
+                if let Some(id) = params::parse_number(typed.trim_start_matches('#')) {
                     *typed = self.folder(id).path().display().to_string();
                 }
             }

@@ -26,7 +26,9 @@ impl Queue {
         mut values: Values,
     ) -> Result<Preset, ServiceError> {
         JobMetadata::take(&mut values, &mut Diagnostics::default());
-        let (params, mut diagnostics) = Request::new(values).resolve();
+        let request = Request::new(values);
+        let names_width = request.given("quant_bits").is_some();
+        let (params, mut diagnostics) = request.resolve();
         diagnostics.errors.retain(|error| error.message.key != "param-required");
         let name = name.trim();
         if !(1..=MAX_NAME_CHARS).contains(&name.chars().count()) || name.contains(char::is_control)
@@ -36,7 +38,10 @@ impl Queue {
         if !diagnostics.errors.is_empty() {
             return Err(ServiceError::Invalid(diagnostics));
         }
-        self.preset(self.store.save_preset(principal.id, name, &params.chosen()).await?).await
+        let mut chosen = params.chosen();
+        // A stored width of 0 would keep the job from inheriting one through `init_from`.
+        chosen.retain(|name, value| name != "quant_bits" || names_width || *value != 0);
+        self.preset(self.store.save_preset(principal.id, name, &chosen).await?).await
     }
 
     pub async fn delete_preset(&self, id: i64, principal: &Principal) -> Result<(), ServiceError> {

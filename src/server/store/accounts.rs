@@ -59,11 +59,14 @@ impl Store {
     /// Finds a user by name, in any letter case. Earlier releases allowed names that differ only in the
     /// case of letters outside ASCII, so the closest match comes first.
     pub async fn user_named(&self, name: &str) -> sqlx::Result<Option<User>> {
-        query_as("SELECT * FROM users WHERE name GLOB ? ORDER BY name = ? DESC, id LIMIT 1")
-            .bind(any_case(&excerpt(name)))
-            .bind(name)
-            .fetch_optional(&self.readers)
-            .await
+        let found: Option<User> =
+            query_as("SELECT * FROM users WHERE name GLOB ? ORDER BY name = ? DESC, id LIMIT 1")
+                .bind(any_case(&excerpt(name)))
+                .bind(name)
+                .fetch_optional(&self.readers)
+                .await?;
+        // The pattern ends at a NUL, and so may match a name that is not the same.
+        Ok(found.filter(|user| user.name.to_lowercase() == name.to_lowercase()))
     }
 
     /// Adds a user, or returns false if the name is taken.
@@ -102,7 +105,7 @@ impl Store {
     }
 
     /// Applies the change, or returns false if that would take the last admin away. A disabled account
-    /// loses its sessions and tokens for good, and its queued jobs are stopped.
+    /// loses its sessions and tokens for good, and its jobs that wait here or on a cluster are stopped.
     pub async fn change_user(&self, id: UserId, change: Change) -> sqlx::Result<bool> {
         let (is_admin, is_disabled) = match change {
             Change::Admin => (Some(true), None),
@@ -128,8 +131,10 @@ impl Store {
         if is_changed && is_disabled == Some(true) {
             revoke().execute(&mut *transaction).await?;
             let stop = query(
-                "UPDATE jobs SET status = 'stopped', finished_at = unixepoch(), error = ?
-                 WHERE owner_id = ? AND status = 'queued'",
+                "UPDATE jobs SET status = iif(status = 'queued', 'stopped', 'stopping'),
+                     finished_at = iif(status = 'queued', unixepoch(), NULL), error = ?
+                 WHERE owner_id = ? AND (status = 'queued' OR status = 'running'
+                     AND slurm_profile IS NOT NULL AND state ->> '$.progress.phase' IS NULL)",
             );
             stop.bind(Json(msg!("job-owner-disabled"))).bind(id).execute(&mut *transaction).await?;
         }

@@ -85,7 +85,7 @@ effects! {
     }
     split_seed(lab) {
         let rows = |split_seed: u32, seed: u32| {
-            let run = lab.run_with(split_seed, json!({"seed": seed, "valid_ratio": 0.4}));
+            let run = lab.run_with(split_seed, json!({"seed": seed, "valid_ratio": 0.4, "valid_path": null}));
             run.json("summary.json")["eval_rows_hash"].take()
         };
         let first = rows(1, 5);

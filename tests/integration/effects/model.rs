@@ -132,7 +132,7 @@ effects! {
     init_from(lab) {
         let earlier = lab.sandbox.train("earlier", json!({"valid_path": "data.jsonl", "use_dora": true, "system_prompt": "Be brief."}));
         assert_eq!(lab.run_with("earlier", json!({"use_dora": true})).figure(BEFORE), earlier.figure("/eval/loss"));
-        assert_mentions(&lab.refusal("earlier", json!({"lora_rank": 4, "use_dora": false})), &["lora_rank=16, use_dora=true"]);
+        assert_mentions(&lab.refusal("earlier", json!({"lora_rank": 4, "use_dora": false})), &["lora_rank = 16, use_dora = true"]);
     }
     use_rslora(lab) {
         // rsLoRA's scale of 8 / √16 equals the baseline's 32 / 16.

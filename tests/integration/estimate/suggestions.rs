@@ -89,13 +89,13 @@ async fn the_form_marks_its_suggestions_and_a_click_on_a_mark_chooses_the_model(
     let browser = Browser::open(&sandbox, "zh-CN").await;
     browser.client.goto(&server.url).await.unwrap();
     browser.find("#hub").await.select_by_value("modelscope").await.unwrap();
-    let chip = ".chips:not(.idle) [value='LLM-Research/gemma-3-1b-it']";
+    let chip = ".chips [value='LLM-Research/gemma-3-1b-it']";
     browser.click(&format!("{chip}[data-fit=fits] span")).await;
     browser.find(&format!("{chip}[aria-pressed=true]")).await;
     assert!(has_chinese(&browser.find("#suggestions-note").await.text().await.unwrap()));
 
-    browser.click(".chips:not(.idle) [value='openai-mirror/gpt-oss-20b']").await;
-    browser.find("#quant_method:has([value=stored]:checked)").await;
+    browser.click(".chips [value='openai-mirror/gpt-oss-20b']").await;
+    browser.find("#quant_method[data-default=stored]").await;
     let lead = browser.find("#lead").await.text().await.unwrap();
     assert!(!lead.contains("一分钟"), "{lead}");
 }

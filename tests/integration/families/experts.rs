@@ -67,7 +67,7 @@ fn the_adapter_names_what_peft_must_wrap_and_a_later_job_starts_from_it() {
         let continued = sandbox.train(&format!("{family}-next"), next.clone());
         assert_eq!(continued.figure("/eval_before/loss"), run.figure("/eval/loss"), "{family}");
         let other = merged(next, &json!({"target_modules": "all-linear"}));
-        assert_mentions(&sandbox.refusal("refused", other), &["target_modules=", "experts."]);
+        assert_mentions(&sandbox.refusal("refused", other), &["target_modules = ", "experts."]);
     }
 }
 

@@ -131,7 +131,7 @@ fn marks_and_parts_keep_their_order_and_what_cannot_be_obeyed_is_reported() {
     sandbox.write_rows("set/rows.jsonl", rows);
     let report =
         succeeded(sandbox.inspect("set/rows.jsonl", "vlm", &["--model", &path_of("vlm/qwen3_vl")]));
-    let told = ["resized_height", "the index 1", "holds <|image_pad|>", "has no image"];
+    let told = ["resized_height", "the index 1", "contains <|image_pad|>", "has no image"];
     assert_mentions(&report.to_string(), &[r#"["wide.png","tall.png"]"#]);
     assert_mentions(&report.to_string(), &told);
 }

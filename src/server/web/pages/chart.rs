@@ -64,7 +64,8 @@ fn reward_panels(job: &Job, page: &PageContext) -> Vec<Panel> {
         .into_iter()
         .chain(job.params.reward_metrics());
     let others = has_reference.then_some("kl").into_iter().chain(["equal_groups", "cut_replies"]);
-    let is_validated = job.state.eval_before.is_some();
+    // A live page keeps a chart's lines, so these must be known before the first validation.
+    let is_validated = job.params.asks_for_validation() || job.state.eval_before.is_some();
     validated
         .map(|name| panel(name, is_validated))
         .chain(others.map(|name| panel(name.to_owned(), false)))

@@ -98,7 +98,7 @@ impl ReplyTable {
             folder.read_replies(split, step)?,
             &job.params.evaluation.reply_metrics(),
         );
-        ReplyTable::new(format!("replies-{step}"), step, rows, lang)
+        ReplyTable::new(format!("replies-{split}-{step}"), step, rows, lang)
     }
 
     fn remarks(&self, reply: &ShownReply) -> String {

@@ -3,6 +3,7 @@
 use axum::body::Bytes;
 use axum::extract::{RawQuery, State};
 use axum::response::Response;
+use nibble::msg;
 use nibble::params::import::Origin;
 use nibble::params::{self, Params};
 use nibble::util::error::FieldError;
@@ -55,20 +56,26 @@ pub async fn show_again(
 pub async fn import(State(app): State<Shared>, page: PageContext, body: Bytes) -> Response {
     let filled = FormState::submitted(&body);
     let origin = Origin::Pasted { dataset_info: filled.dataset_info.clone() };
-    let (params, mut diagnostics) =
-        match crate::job_file::parse(&filled.job_file, "YAML".as_ref(), origin) {
-            Ok(request) => request.resolve(),
-            Err(refusal) => {
-                let errors = refusal
-                    .errors
-                    .into_iter()
-                    .map(|error| FieldError { field: "form_import".into(), ..error });
-                return render_refused(&app, &page, &filled, ApiError::invalid(errors.collect()))
-                    .await;
-            }
-        };
+    let request = match crate::job_file::parse(&filled.job_file, "YAML".as_ref(), origin) {
+        Ok(request) => request,
+        Err(refusal) => {
+            let errors = refusal
+                .errors
+                .into_iter()
+                .map(|error| FieldError { field: "form_import".into(), ..error });
+            return render_refused(&app, &page, &filled, ApiError::invalid(errors.collect())).await;
+        }
+    };
+    let names_width = request.given("quant_bits").is_some();
+    let (params, mut diagnostics) = request.resolve();
     diagnostics.warnings.retain(|error| params::field(&error.field).is_none());
-    let mut imported = FormState::with(prefill::own_values(&params));
+    for missing in diagnostics.errors.extract_if(.., |error| error.message.key == "param-required")
+    {
+        diagnostics
+            .warnings
+            .push(FieldError::new("form_import", msg!("form-import-lacks", name = &missing.field)));
+    }
+    let mut imported = FormState::with(prefill::own_values(&params, names_width));
     imported.was_refused = !diagnostics.errors.is_empty();
     let feedback =
         Feedback { diagnostics, done: Some(page.t("import-done")), ..Feedback::default() };
@@ -86,7 +93,8 @@ pub async fn clone_of(State(app): State<Shared>, page: PageContext, job: Job) ->
     if let Ok(step) = text_of(&query, "checkpoint").parse::<u64>() {
         params.tuning.init_from = Some(format!("{}@{step}", job.id));
     }
-    render(&app, &page, &FormState::with(prefill::own_values(&params)), Feedback::default()).await
+    render(&app, &page, &FormState::with(prefill::own_values(&params, true)), Feedback::default())
+        .await
 }
 
 async fn render_check(

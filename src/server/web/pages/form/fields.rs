@@ -94,7 +94,7 @@ impl<'a> Fields<'a> {
         }
     }
 
-    /// Returns the methods that lack the width which the user has chosen.
+    /// Returns the quantization methods that do not support the bit width which the user has chosen.
     fn disabled_options(&self, field: &Field) -> Vec<String> {
         let bits = self.filled.own.get("quant_bits").filter(|_| field.name == "quant_method");
         let Some(bits) = bits.and_then(|bits| params::parse_number(&plain(bits))) else {

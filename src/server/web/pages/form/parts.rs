@@ -77,7 +77,7 @@ impl Parts {
             samples: SampleButtons { page, task }.render()?,
             format_question: FormatQuestion::new(&job, page.lang).render()?,
             plot: SchedulePlot::new(&job, &diagnostics, page.lang).render()?,
-            snippets: Snippets::new(app, &filled.typed_values(), page).render()?,
+            snippets: Snippets::new(app, &filled.for_scripts(), page).render()?,
         })
     }
 }

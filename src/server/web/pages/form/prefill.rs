@@ -102,11 +102,14 @@ pub fn completed(own: &Values) -> Values {
 }
 
 /// Returns what a user would have set to get this job from the form. A model or data that the job
-/// lacks is left to the form.
-pub fn own_values(job: &Params) -> Values {
+/// lacks is left to the form. Unless it `names_width`, a job with `init_from` goes on inheriting one.
+pub fn own_values(job: &Params, names_width: bool) -> Values {
     let values = job.values();
     let mut own = job.chosen();
     own.insert("quant_bits".into(), values["quant_bits"].clone());
+    if !names_width && job.tuning.init_from.is_some() && job.quantization.quant_bits == 0 {
+        own.shift_remove("quant_bits");
+    }
     own.retain(|name, value| name != "quant_method" && !plain(value).is_empty());
     // The form's defaults depend on the method, which is therefore settled first.
     if completed(&own).get("quant_method").unwrap_or(&Value::Null) != &values["quant_method"] {
@@ -122,7 +125,7 @@ pub fn own_values(job: &Params) -> Values {
 }
 
 /// Returns the changes that follow when the task, the hub or the width is no longer that of `before`.
-/// A model, a sample or a method that was chosen for the earlier one gives way, by becoming null.
+/// A model, a sample or a method that suited only the earlier choice gets null, which clears its field.
 pub fn follow_ups(own: &Values, before: &Values) -> Values {
     let [now, then] = [own, before].map(|values| resolve(&completed(values)));
     let holds = |name: &str, value: &str| own.get(name).is_some_and(|own| own == value);

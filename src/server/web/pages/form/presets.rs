@@ -14,7 +14,7 @@ use crate::web::pages::PageContext;
 use crate::web::{ApiError, App, Shared};
 
 pub(super) fn values_of(preset: &Preset) -> Values {
-    prefill::own_values(&prefill::resolve(&preset.params))
+    prefill::own_values(&prefill::resolve(&preset.params), preset.params.contains_key("quant_bits"))
 }
 
 /// Whether a value says what one job is called or how it is filed. A preset leaves such a value alone.
@@ -40,17 +40,21 @@ pub(super) async fn apply(
         let is_offered = offered.get(*name).map(plain) == read.as_ref().map(plain);
         !describes_job(name) && *name != "task" && !is_offered
     };
-    let at_stake =
+    let mut at_stake =
         Vec::from_iter(filled.own.iter().filter(differs).map(|(name, value)| setting(name, value)));
     if matches!(how, PresetUse::Ask) && !at_stake.is_empty() {
         let [_, (replace, _), (fill, _)] = USE_PRESET;
+        // Another task's preset has nothing to add to the user's values.
+        let task = filled.own.get("task").filter(|own| offered.get("task") != Some(own));
+        at_stake.splice(..0, task.map(|task| setting("task", task)));
+        let fill = task.is_none().then(|| (page.t("preset-fill"), fill, id.to_string()));
         let question = Question {
             text: page.say(&msg!("preset-replaces", name = &preset.name, settings = at_stake)),
             path: "/jobs/new",
-            answers: vec![
-                (page.t("preset-replace"), replace, id.to_string()),
-                (page.t("preset-fill"), fill, id.to_string()),
-            ],
+            answers: [(page.t("preset-replace"), replace, id.to_string())]
+                .into_iter()
+                .chain(fill)
+                .collect(),
         };
         return render(
             app,
@@ -60,9 +64,7 @@ pub(super) async fn apply(
         )
         .await;
     }
-    filled.own.retain(|name, _| {
-        describes_job(name) || (matches!(how, PresetUse::Fill) && name != "task")
-    });
+    filled.own.retain(|name, _| describes_job(name) || matches!(how, PresetUse::Fill));
     filled.own = offered.into_iter().chain(filled.own).collect();
     filled.was_refused = false;
     let done = Some(page.say(&msg!("preset-applied", name = &preset.name)));

@@ -1,6 +1,6 @@
 //! Parses a submission of the job form into the values that the form holds.
 
-use nibble::params::{self, Params, Values, plain};
+use nibble::params::{self, Params, Request, Values, plain};
 use serde_json::Value;
 
 use super::prefill;
@@ -157,8 +157,12 @@ impl FormState {
     pub fn carried(&self) -> Vec<(String, String)> {
         let Trial { prompt, answer, replies } = &self.trial;
         let token = self.token.as_ref().map(plain).unwrap_or_default();
+        let mut before = self.own.clone();
+        before.retain(|name, _| ["task", "hub", "quant_bits"].contains(&name.as_str()));
+        let before = Value::from(before).to_string();
         let inputs = [
             (TOKEN, &token),
+            (BEFORE, &before),
             (PRESET_NAME, &self.preset_name),
             (GRID, &self.grid),
             (IMPORT, &self.job_file),
@@ -193,13 +197,21 @@ impl FormState {
         prefill::resolve(&self.values())
     }
 
-    /// Returns [`Self::values`] in their parameters' types. An invalid one stays as it was typed.
-    pub fn typed_values(&self) -> Values {
-        let read = |(name, value): (String, Value)| {
-            let field = params::named(&name).or(params::form_field(&name))?;
-            Some((field.name.clone(), field.read(&value).unwrap_or(value)))
-        };
-        self.values().into_iter().filter_map(read).collect()
+    /// Returns the fewest values that make this job from a script. An invalid one stays as it was typed.
+    pub fn for_scripts(&self) -> Values {
+        let values = self.values();
+        let (job, diagnostics) = Request::new(values.clone()).resolve();
+        let mut chosen = job.chosen();
+        // Any value that is left out would be inherited, so exactly those that were given must stay.
+        let inherits = job.tuning.init_from.is_some();
+        chosen.retain(|name, _| !inherits || values.contains_key(name));
+        for (name, value) in values {
+            let is_needed = inherits || diagnostics.has_error(&name);
+            if params::form_field(&name).is_some() && is_needed {
+                chosen.entry(name).or_insert(value);
+            }
+        }
+        chosen
     }
 
     /// Returns the values that a sweep's jobs share, and how the jobs vary.
