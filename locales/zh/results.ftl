@@ -133,5 +133,5 @@ job-being-exported = 该任务正在导出、评估或推送，请等完成后�
 tradeoff-float = 未量化模型
 tradeoff-left-out = 以下任务评估时的任务类型、样本、列或 token 与 #{ $first } 不同，未参与比较：{ $jobs }。如需比较，请使用相同的{ FIELD("valid_path") }和列；语言模型还需使用相同的分词器和{ FIELD("max_length") }。
 question-bad-image = 文件已损坏，或不是 PNG、JPEG、WebP、BMP 格式。请换一张图片。
-tradeoff-tolerance-rise = 允许{ $metric }升高（%）
+tradeoff-tolerance-rise = 允许 { $metric } 升高（%）
 tradeoff-tolerance-fall = 允许{ $metric }下降（百分点）
