@@ -80,6 +80,11 @@ fn each_gpu_takes_one_job_and_a_job_that_waits_for_its_own_holds_up_none() {
     );
     assert_mentions(
         &server.get("/jobs").text(),
-        &["GPU 0 · Test, large · 97% utilization", "20.0 GiB / 80.0 GiB", "GPU 1 · Test<", "Memory"],
+        &[
+            "GPU 0 · Test, large · 97% utilization",
+            "20.0 GiB / 80.0 GiB",
+            "GPU 1 · Test<",
+            "Memory",
+        ],
     );
 }
