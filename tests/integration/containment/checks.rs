@@ -7,11 +7,14 @@ use std::time::Duration;
 
 use parquet::basic::Compression;
 use parquet::data_type::{BoolType, ByteArray, ByteArrayType};
+use parquet::file::metadata::KeyValue;
 use parquet::file::properties::WriterProperties;
 use parquet::file::writer::{SerializedColumnWriter, SerializedFileWriter};
 use parquet::schema::parser::parse_message_type;
 use rustix::process::{Pid, Resource, Rlimit, Signal, prlimit};
 use serde_json::{Value, json};
+use zip::CompressionMethod;
+use zip::write::SimpleFileOptions;
 
 use super::{begin_post, open_files, status};
 use crate::support::*;
@@ -25,14 +28,22 @@ const DOUBLED_TEXT: &str = "{% set n = namespace(text='x') %}\
 const NESTED_LIST: &str = "{% set n = namespace(list=[]) %}\
     {% for _ in range(100000) %}{% set n.list = [n.list] %}{% endfor %}";
 
+/// A file may expand to a thousand times its size. This much padding puts that limit beyond what
+/// the files below decode to, so that only the limit on memory can refuse them.
+const PADDING_BYTES: usize = 3 << 20;
+
 fn long_sum() -> String {
     format!("{{{{ 1{} }}}}", "+1".repeat(8000))
 }
 
-/// Returns a Parquet file with one column, which `fill` writes.
+/// Returns a padded Parquet file with one column, which `fill` writes.
 fn parquet(field: &str, fill: impl FnOnce(&mut SerializedColumnWriter)) -> Vec<u8> {
     let schema = Arc::new(parse_message_type(&format!("message table {{ {field} }}")).unwrap());
-    let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
+    let padding = KeyValue::new("padding".into(), " ".repeat(PADDING_BYTES));
+    let properties = WriterProperties::builder()
+        .set_compression(Compression::SNAPPY)
+        .set_key_value_metadata(Some(vec![padding]))
+        .build();
     let mut file = SerializedFileWriter::new(Vec::new(), schema, properties.into()).unwrap();
     let mut group = file.next_row_group().unwrap();
     let mut column = group.next_column().unwrap().unwrap();
@@ -57,16 +68,21 @@ fn parquet_list<T: parquet::data_type::DataType>(
     })
 }
 
-/// Returns a workbook with a row of 2,000 cells that point at one shared string of 1 MiB.
+/// Returns a padded workbook with a row of 2,000 cells that point at one shared string of 1 MiB.
 fn repeating_workbook() -> Vec<u8> {
     let row = |text: &str| vec![text.to_owned(); 2000];
     let book = tables::xlsx(&[row("text"), row("MARK")]);
     let mut book = zip::ZipArchive::new(io::Cursor::new(book)).unwrap();
-    zip_of((0..book.len()).map(|index| {
+    let book = zip_of((0..book.len()).map(|index| {
         let part = book.by_index(index).unwrap();
         let name = part.enclosed_name().unwrap().display().to_string();
         (name, io::read_to_string(part).unwrap().replace("MARK", &"x".repeat(1 << 20)).into())
-    }))
+    }));
+    let mut book = zip::ZipWriter::new_append(io::Cursor::new(book)).unwrap();
+    let stored = SimpleFileOptions::default().compression_method(CompressionMethod::Stored);
+    book.start_file("padding.bin", stored).unwrap();
+    book.write_all(&vec![0; PADDING_BYTES]).unwrap();
+    book.finish().unwrap().into_inner()
 }
 
 /// Returns small files that take far more than `MEMORY_LIMIT` once they are decoded.
