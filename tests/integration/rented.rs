@@ -269,6 +269,23 @@ fn a_stop_keeps_its_checkpoint_through_an_outage_that_outlasts_the_grace_period(
 }
 
 #[test]
+fn a_password_in_an_address_does_not_reach_the_provider() {
+    let mut site = Site::new(json!({}));
+    let url = site.cloud.client.url.clone();
+    for (name, value) in &mut site.sandbox.variables {
+        if ["HF_ENDPOINT", "NIBBLE_HF_ENDPOINTS_API"].contains(name) {
+            *value = value.replace("://", "://me:url_server_secret@");
+        }
+    }
+    let server = Server::start(&site.sandbox);
+    server.wait_until(server.submit(&site.job("hf-jobs", json!({}))), "succeeded");
+    let request = site.cloud.requests("POST /api/jobs/team").remove(0);
+    let addresses = json!({"HF_ENDPOINT": url, "NIBBLE_HF_ENDPOINTS_API": format!("{url}/v2")});
+    assert_eq!(request["body"]["environment"], addresses);
+    site.assert_cleared(1);
+}
+
+#[test]
 fn a_machine_that_has_not_started_is_released_by_a_stop() {
     let site = Site::new(json!({}));
     let server = Server::start(&site.sandbox);

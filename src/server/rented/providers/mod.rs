@@ -8,6 +8,7 @@ mod spaces;
 
 use std::collections::BTreeMap;
 
+use nibble::io::http::without_credentials;
 use nibble::io::hub::{Call, Client, HfApi, Session};
 use nibble::params::{Machine, Provider};
 use nibble::protocol::typed;
@@ -114,8 +115,10 @@ fn listening_command(provider: Provider, id: &str) -> Vec<String> {
     command(provider, id, &["--listen", &format!("0.0.0.0:{HEALTH_PORT}")])
 }
 
+/// Returns the container's plain variables, which a provider shows. A password in an address is left
+/// out. The machine does not need it, since the Hub's token takes its place in every request.
 fn variables() -> BTreeMap<String, String> {
-    let set = |name: &str| Some((name.to_owned(), env_var(name)?));
+    let set = |name: &str| Some((name.to_owned(), without_credentials(&env_var(name)?)));
     ADDRESS_VARIABLES.into_iter().filter_map(set).collect()
 }
 
