@@ -143,8 +143,9 @@ async fn a_button_is_offered_only_where_it_works_and_a_refusal_returns_to_its_pa
     }
 
     // A job that waits to start from an export keeps that from being cleaned up or deleted.
-    let export =
-        admin.post(&format!("/api/v1/jobs/{done}/exports"), &json!({"format": format})).json();
+    let export = admin.post(&format!("/api/v1/jobs/{done}/exports"), &json!({"format": format}));
+    assert_eq!(export.status, 201, "{}", export.text());
+    let export = export.json();
     let waiting = format!("#{}", admin.submit(&sandbox.job(json!({"init_from": export["path"]}))));
     browser.go(&server, "/account").await;
     browser.follow("#logout").await;

@@ -256,3 +256,19 @@ fn the_server_makes_each_export_once_and_cleaning_removes_it() {
     server.act(1, "clean");
     assert_eq!(server.get(made.header("location")).status, 404);
 }
+
+#[test]
+fn an_export_that_is_made_again_is_listed_as_finished_only_once_it_is() {
+    const EXPORTS: &str = "/api/v1/jobs/1/exports";
+    let sandbox = Sandbox::new();
+    let server = Server::start(&sandbox);
+    server.wait_until(server.submit(&sandbox.job(json!({}))), "succeeded");
+    assert_eq!(server.post(EXPORTS, &json!({"format": "adapter"})).status, 201);
+    std::fs::remove_dir_all(server.run(1).0.join("exports/adapter")).unwrap();
+
+    assert_eq!(server.post(EXPORTS, &json!({"format": "adapter", "background": true})).status, 202);
+    let listed = || server.get(EXPORTS).json()["exports"] != json!([]);
+    wait_for("the export", || listed().then_some(()));
+    // A job cannot be deleted while one of its exports is under way.
+    assert_eq!(server.send("DELETE", "/api/v1/jobs/1", &[], "").status, 204);
+}

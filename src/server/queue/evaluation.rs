@@ -36,8 +36,8 @@ impl Queue {
         let folder = self.folder(id).evaluations();
         // The state is read first, since an evaluation is stored before it counts as ended.
         let unfinished = self.background.unfinished_in(&folder).remove(&number.to_string());
-        let stored = read_versioned(&folder.join(format!("{number}.json"))).ok().flatten();
-        stored.map(|own| (WorkState::Done, Some(own))).or(unfinished.map(|state| (state, None)))
+        let stored = || read_versioned(&folder.join(format!("{number}.json"))).ok().flatten();
+        unfinished.map(|state| (state, None)).or_else(|| Some((WorkState::Done, Some(stored()?))))
     }
 
     pub fn evaluations(&self, id: JobId) -> BTreeMap<u32, EvaluationEntry> {

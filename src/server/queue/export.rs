@@ -43,6 +43,19 @@ impl Queue {
             .collect()
     }
 
+    /// Returns a job's finished exports, and the states of those that are under way or have failed.
+    /// No name is in both.
+    pub fn export_states(
+        &self,
+        id: JobId,
+    ) -> (BTreeMap<String, Export>, BTreeMap<String, WorkState>) {
+        // The states are read first, since an export is stored before it counts as ended.
+        let unfinished = self.background.unfinished_in(&self.folder(id).exports());
+        let mut made = self.exports(id);
+        made.retain(|name, _| !unfinished.contains_key(name));
+        (made, unfinished)
+    }
+
     /// Starts an export unless it exists or is under way, and returns its name and its state.
     pub fn begin_export(
         self: &Arc<Self>,
@@ -90,7 +103,10 @@ pub(super) fn store(
     Ok(write_json(&path.with_added_extension("json"), &export)?)
 }
 
+/// Removes what an earlier attempt has left of an export. Its record goes too, since it would make
+/// the next attempt look finished as soon as that has a folder.
 pub(super) fn remove_partial(path: &Path) -> std::io::Result<()> {
+    ignore_missing(std::fs::remove_file(path.with_added_extension("json")))?;
     remove_drafts(path.parent().expect("it is in `exports/`"))?;
     ignore_missing(std::fs::remove_dir_all(path))
 }

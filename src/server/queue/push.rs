@@ -101,12 +101,14 @@ impl Queue {
         // The states are read first, since a push is recorded before it counts as ended.
         let mut unfinished = self.background.unfinished_in(&folder);
         let entry = |name: String| {
-            let push: Push = read_versioned(&folder.join(format!("{name}.json"))).ok()??;
-            let state = match (&push.pushed, &push.error) {
-                (Some(_), _) => WorkState::Done,
-                (None, Some(error)) => WorkState::Failed(error.clone()),
-                (None, None) => unfinished.remove(&name)?,
+            let mut push: Push = read_versioned(&folder.join(format!("{name}.json"))).ok()??;
+            let state = match (unfinished.remove(&name), &push.pushed, &push.error) {
+                (Some(state), ..) if state.is_active() => state,
+                (_, Some(_), _) => WorkState::Done,
+                (_, None, Some(error)) => WorkState::Failed(error.clone()),
+                (state, None, None) => state?,
             };
+            push.pushed.take_if(|_| state.is_active());
             Some((name.parse().ok()?, (state, push)))
         };
         names_in(&folder, "json").into_iter().filter_map(entry).collect()

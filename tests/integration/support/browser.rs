@@ -79,7 +79,13 @@ impl Browser {
             Err(_) => wait().await,
             found => found,
         };
-        found.unwrap_or_else(|error| panic!("{selector}: {error}"))
+        match found {
+            Ok(element) => element,
+            Err(error) => {
+                let page = self.evaluate("[location.href, document.body.innerText]").await;
+                panic!("{selector}: {error}\nThe browser shows {page}")
+            }
+        }
     }
 
     pub async fn click(&self, selector: &str) {

@@ -168,10 +168,7 @@ pub async fn list_all(
     Language(lang): Language,
     job: Job,
 ) -> Json<ExportList> {
-    // The states are read first, since an export is stored before it counts as ended.
-    let mut unfinished = app.queue.background.unfinished_in(&app.queue.folder(job.id).exports());
-    let made = app.queue.exports(job.id);
-    unfinished.retain(|name, _| !made.contains_key(name));
+    let (made, unfinished) = app.queue.export_states(job.id);
     let with_state = |(name, state)| UnfinishedExport { name, work: WorkBody::of(state, lang) };
     Json(ExportList {
         exports: made

@@ -125,14 +125,12 @@ pub async fn show(
     let Some(model) = ModelChoice::of(&app, &page, &job).await? else {
         return Ok(back_to(&job).into_response());
     };
-    // The states are read first, since an export is stored before it counts as ended.
-    let unfinished =
-        app.queue.background.unfinished_in(&app.queue.folder(job.id).exports()).into_iter();
-    let unfinished = unfinished.map(|(name, state)| {
+    let (made, unfinished) = app.queue.export_states(job.id);
+    let unfinished = unfinished.into_iter().map(|(name, state)| {
         (name, activity(&state, &page).map_or_else(Entry::Failed, Entry::Active))
     });
-    let made = app.queue.exports(job.id).into_iter();
     let made = made
+        .into_iter()
         .map(|(name, export)| (name, Entry::Done(ExportBody::of(&app, job.id, export, page.lang))));
     let offer = |format| ExportRequest::of(format).settle(&job.params).ok();
     let exports = ExportsPage {
