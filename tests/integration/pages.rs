@@ -114,3 +114,18 @@ fn users_text_stays_text_on_every_page() {
         );
     }
 }
+
+#[test]
+fn only_a_page_that_the_visitor_opens_sets_the_language_cookie() {
+    let sandbox = Sandbox::new();
+    let server = Server::start(&sandbox);
+    assert_mentions(server.get("/jobs?lang=zh").header("set-cookie"), &["lang=zh"]);
+
+    let job = sandbox.job(json!({}));
+    let updates = ["estimate", "preview", "suggestions"]
+        .map(|route| server.submit_form(&format!("/jobs/{route}?lang=zh"), &job));
+    let poll = server.with("hx-request", "true").get("/jobs?lang=zh");
+    for reply in updates.into_iter().chain([poll]) {
+        assert_eq!((reply.status, reply.headers.get("set-cookie")), (200, None));
+    }
+}

@@ -1,9 +1,10 @@
 //! Answers the requests by which an open job form keeps up with its values.
 
+use askama::Template;
 use axum::Json;
 use axum::body::Bytes;
 use axum::extract::State;
-use axum::response::Response;
+use axum::response::Html;
 use nibble::util::error::Diagnostics;
 use serde_json::{Value, json};
 
@@ -36,7 +37,7 @@ pub async fn estimate(
     page: PageContext,
     principal: Principal,
     body: Bytes,
-) -> Result<Response, ApiError> {
+) -> Result<Html<String>, ApiError> {
     let filled = FormState::submitted(&body);
     let Feedback { checked, diagnostics, estimate, .. } =
         match app.queue.check(filled.values(), &principal, Purpose::Preview).await {
@@ -48,5 +49,6 @@ pub async fn estimate(
         };
     let estimate = estimate.unwrap_or_else(|| Estimate::unknown(page.lang, &diagnostics.errors));
     let fields = Fields::new(&filled, checked.as_ref(), &diagnostics, page.lang);
-    Ok(page.render(&estimate.carrying(fields.to_json())))
+    // This sets no language cookie, since it may arrive after the visitor has chosen another language.
+    Ok(Html(estimate.carrying(fields.to_json()).render()?))
 }
